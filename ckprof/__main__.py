@@ -1,0 +1,3 @@
+from ckprof.cli.main import main
+
+main()

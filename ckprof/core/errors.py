@@ -1,0 +1,51 @@
+"""Errors that end a command, and errors that cost one instance alone."""
+
+import difflib
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class CkprofError(Exception):
+    """A sentence that names the cause and the mend."""
+
+    exit_status = 1
+
+
+class UsageError(CkprofError):
+    """Bad flags or a bad file."""
+
+    exit_status = 2
+
+
+class MachineError(CkprofError):
+    """This machine cannot do what was asked."""
+
+    exit_status = 3
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WRONG = "wrong"
+    UNSUPPORTED = "unsupported"
+    COMPILE_ERROR = "compile-error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+    @property
+    def failed(self) -> bool:
+        return self not in (Status.OK, Status.UNSUPPORTED)
+
+
+class InstanceError(Exception):
+    """Gives one instance or baseline its status; the others go on."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word: the nearest known one, or all of them."""
+    words = list(known)
+    nearest = difflib.get_close_matches(word, words, n=1)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(words)}"

@@ -1,0 +1,94 @@
+"""The data that inputs are filled with. Equal seeds give equal data, on any number of cores."""
+
+import zlib
+from concurrent.futures import Executor
+from enum import StrEnum
+
+import numpy as np
+
+from ckprof.core.dtypes import Array
+from ckprof.core.tensor import Content, Tensor
+from ckprof.core.values import Choice
+
+_PIECE = 1 << 18  # elements drawn from one generator
+
+
+class Fill(StrEnum):
+    NORMAL = "normal"
+    ONES = "ones"
+    INT = "int"
+    DECIMAL = "decimal"
+    RAND_INT = "rand_int"
+    TRIG_FLOAT = "trig_float"
+    HPL = "hpl"
+    SPECIAL = "special"
+    EXACT = "exact"  # the exact pass: factors whose sums round nowhere
+
+    @property
+    def is_random(self) -> bool:
+        return self not in (Fill.ONES, Fill.TRIG_FLOAT, Fill.SPECIAL)
+
+
+FILL = Choice(
+    [fill for fill in Fill if fill is not Fill.EXACT],
+    {"0": Fill.ONES, "1": Fill.INT, "2": Fill.DECIMAL},
+)
+
+
+def generate(tensor: Tensor, fill: Fill, seed: int, pool: Executor) -> Array:
+    values = np.empty(tensor.count, tensor.dtype.numpy)
+
+    def draw_piece(first: int) -> None:
+        random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode()), first])
+        piece = values[first : first + _PIECE]
+        piece[:] = _draw(tensor, _fill_for(tensor.content, fill), random, first, len(piece))
+
+    list(pool.map(draw_piece, range(0, tensor.count, _PIECE)))
+    return values.reshape(tensor.shape)
+
+
+def _fill_for(content: Content, fill: Fill) -> Fill:
+    if fill is Fill.EXACT and content not in (Content.DATA, Content.WEIGHTS):
+        return Fill.NORMAL
+    if content is Content.PARAMETERS and fill in (Fill.TRIG_FLOAT, Fill.HPL, Fill.SPECIAL):
+        return Fill.RAND_INT
+    if content is Content.ADDEND and fill is Fill.SPECIAL:
+        return Fill.RAND_INT
+    return fill
+
+
+def _draw(tensor: Tensor, fill: Fill, random: np.random.Generator, first: int, count: int) -> Array:
+    if tensor.content is Content.BITS:
+        return np.frombuffer(random.bytes(count * tensor.dtype.size), tensor.dtype.numpy)
+    weights = tensor.content is Content.WEIGHTS
+    match fill:
+        case Fill.NORMAL:
+            return random.standard_normal(count, np.float32) * np.float32(tensor.scale)
+        case Fill.ONES:
+            return np.ones(count, np.float32)
+        case Fill.INT:
+            return random.integers(-5, 5, count, np.int8)
+        case Fill.DECIMAL:
+            centred = weights or tensor.content is Content.PARAMETERS
+            return random.random(count, np.float32) - np.float32(0.5 * centred)
+        case Fill.HPL:
+            return random.random(count, np.float32) - np.float32(0.5)
+        case Fill.SPECIAL:
+            return np.full(count, 6.0796738e-5 if weights else 65280.0)
+        case Fill.EXACT:
+            drawn = random.integers(-8, 8, count, np.int8)
+            return np.add(drawn, drawn >= 0)
+        case Fill.RAND_INT:
+            least, most = (-2, 2) if tensor.dtype.size == 2 else (1, 10)
+            drawn = random.integers(least, most + 1, count, np.int8)
+            if not weights:
+                return drawn
+            _, row, column = _places(tensor, first, count)
+            return np.where((row ^ column) & 1, drawn, -drawn)
+        case Fill.TRIG_FLOAT:
+            offsets = np.dot(tensor.strides, _places(tensor, first, count))
+            return np.asarray(np.cos(offsets) if weights else np.sin(offsets))
+
+
+def _places(tensor: Tensor, first: int, count: int) -> tuple[Array, ...]:
+    return np.unravel_index(np.arange(first, first + count), tensor.extents)

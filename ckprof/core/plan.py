@@ -1,0 +1,115 @@
+"""What an instance asks a backend to do, as plain data with symbolic arguments."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ckprof.core.device import shared_memory_limit
+
+WORKSPACE = "workspace"  # the name under which a plan's workspace is a tensor
+
+_MAX_THREADS = 1024
+_MAX_BLOCK = (1024, 1024, 64)
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: Path
+    entry: str
+    defines: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, source: Path, entry: str, **constants: object) -> "Kernel":
+        """Each constant becomes a macro with its name in capitals."""
+        defines = (
+            (name.upper(), str(int(value) if isinstance(value, bool) else value))
+            for name, value in constants.items()
+        )
+        return cls(source, entry, tuple(defines))
+
+
+class Pointer(NamedTuple):
+    """The address of a tensor's first element, or null."""
+
+    tensor: str | None
+
+
+class TensorMap(NamedTuple):
+    """Describes a 3-d tensor to Hopper's copy engine, which swizzles its boxes by 128 bytes."""
+
+    tensor: str
+    element_bytes: int
+    extents: tuple[int, int, int]  # columns, rows, batches
+    stride_bytes: tuple[int, int]  # between rows, between batches
+    box: tuple[int, int]  # columns, rows
+
+
+# An int reaches the kernel as an int, a float as a float, a plain tuple as a C struct.
+Argument: TypeAlias = "int | float | np.generic | Pointer | TensorMap | tuple[Argument, ...]"
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    arguments: tuple[Argument, ...]
+    shared_bytes: int = 0
+    cluster: int = 1  # as in the kernel's __cluster_dims__, along x
+
+    def exceeded_limit(self, arch: str) -> str | None:
+        threads, shared_limit = math.prod(self.block), shared_memory_limit(arch)
+        if threads > _MAX_THREADS:
+            return f"a block of {threads} threads is past the limit of {_MAX_THREADS}"
+        if self.shared_bytes > shared_limit:
+            return (
+                f"needs {self.shared_bytes / 1024:.4g} KiB of shared memory; "
+                f"the limit on {arch} is {shared_limit // 1024} KiB"
+            )
+        for what, sizes, limits in ("block", self.block, _MAX_BLOCK), ("grid", self.grid, _MAX_GRID):
+            for axis, size, limit in zip("xyz", sizes, limits, strict=False):
+                if not 1 <= size <= limit:
+                    return f"the {what}'s {axis} size of {size} is outside the limits 1..{limit}"
+        return None
+
+
+@dataclass(frozen=True)
+class Copy:
+    """The driver's copy of one whole tensor to another."""
+
+    target: str
+    source: str
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    """Vendor code, called with the tensors' addresses and a stream."""
+
+    function: Callable[[Mapping[str, int], int], None]
+
+
+Step: TypeAlias = Launch | Copy | LibraryCall
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]  # timed
+    setup: tuple[Step, ...] = ()  # untimed, once for each set of buffers
+    workspace_bytes: int = 0
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in (*self.steps, *self.setup) if isinstance(step, Launch)]
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple

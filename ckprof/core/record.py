@@ -1,0 +1,87 @@
+"""What profiling one problem found: the one thing that tables, files and gates are made from."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ckprof.core.errors import Status
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One instance or baseline. Only an `ok` one has a time."""
+
+    index: int | None = None
+    name: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    source: str | None = None  # a hash of source, headers and options
+    status: Status
+    reason: str | None = None
+    error: float | None = None  # the worst element's error over its bound
+    time_us: float | None = None
+    noise: float | None = None  # half the interquartile range over the median
+    rounds: int | None = None
+    gbps: float | None = None
+    tflops: float | None = None
+    registers: int | None = None
+    spill_bytes: int | None = None
+
+    def ties_with(self, other: "Result") -> bool:
+        if self.time_us is None or other.time_us is None:
+            return False
+        noise = (self.noise or 0) + (other.noise or 0)
+        return abs(self.time_us - other.time_us) <= noise * other.time_us
+
+
+def fastest(results: "tuple[Result, ...] | list[Result]") -> Result | None:
+    timed = (result for result in results if result.time_us is not None)
+    return min(timed, key=lambda result: result.time_us or 0, default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    op: str
+    problem: Mapping[str, Any]
+    checked_problem: Mapping[str, Any] | None = None  # the smaller shape that was run instead
+    backend: str
+    device: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    versions: Mapping[str, str]
+    verified: str  # full, reduced or none
+    instances: tuple[Result, ...]
+    baselines: tuple[Result, ...] = ()
+
+    @property
+    def best(self) -> Result | None:
+        return fastest(self.instances)
+
+    @property
+    def rival(self) -> Result | None:
+        """The baseline that the best instance is measured against."""
+        return next((result for result in self.baselines if result.time_us is not None), None)
+
+    @property
+    def tested(self) -> list[Result]:
+        return [result for result in self.instances if result.status is not Status.UNSUPPORTED]
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.instances if result.status.failed]
+
+    def speedup(self, baseline: Result | None) -> float | None:
+        """How many times faster than `baseline` the best instance is."""
+        best = self.best
+        if best is None or baseline is None or not best.time_us or not baseline.time_us:
+            return None
+        return baseline.time_us / best.time_us
+
+    def to_json(self) -> str:
+        fields = {"format": FORMAT, **vars(self), "best": self.best and self.best.name}
+        for key in ("instances", "baselines"):
+            fields[key] = [vars(result) for result in fields.pop(key)]
+        if self.checked_problem is None:
+            del fields["checked_problem"]
+        return json.dumps(fields, allow_nan=False, separators=(",", ":"))

@@ -1,0 +1,79 @@
+"""How problems are profiled: everything but the problem itself."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ckprof.core.device import ARCH
+from ckprof.core.fills import FILL, Fill
+from ckprof.core.options import Options, option
+from ckprof.core.values import Assignment, Choice, Integer, Mask, Real, Switch, Text
+
+# These change neither what is run nor what is measured, so records leave them out.
+_UNRECORDED = {"param_mask", "backend", "device", "arch", "save", "dump", "log"}
+
+
+@dataclass(frozen=True)
+class Settings(Options):
+    instance_index: int = option(
+        -1, Integer(-1), "Only the N-th instance, from 0, of those that support the problem."
+    )
+    param_mask: int | None = option(None, Mask(), "Bit i keeps problem i of the problem list.")
+    instance: tuple[str, ...] = option(
+        (), Text("GLOB", repeats=True), "Only instances whose name matches."
+    )
+    where: tuple[tuple[str, str], ...] = option(
+        (), Assignment("PARAM=A,B"), "Only instances whose parameter has one of the values."
+    )
+    sample: int | None = option(None, Integer(1), "N instances a problem, families in turn.")
+
+    backend: str = option(
+        "auto", Choice(["auto", "cuda", "emulator"]), "auto emulates only where there is no GPU."
+    )
+    device: int = option(0, Integer(0, 1023), "The GPU to use.")
+    arch: str | None = option(None, ARCH, "The architecture to emulate.  [default: sm_90a]")
+    full_size: bool = option(False, Switch(), "Never cut a problem down for the emulator.")
+
+    init: Fill = option(Fill.NORMAL, FILL, "The data that inputs are filled with.")
+    seed: int = option(0, Integer(0, 2**63 - 1), "Equal seeds give equal data.")
+    load: tuple[tuple[str, str], ...] = option(
+        (), Assignment("NAME=FILE.npy"), "Use your own tensor for an input."
+    )
+    save: str | None = option(None, Text("DIR"), "Write inputs, outputs and references as .npy.")
+
+    verify: bool = option(True, Switch(), "Check every output element against the reference.")
+    verify_repeat: int = option(1, Integer(1), "Check N times, to hunt an intermittent failure.")
+    timeout: float = option(60.0, Real(0.001, 1e6), "Seconds that one instance may run for.")
+    fail_fast: bool = option(False, Switch(), "Stop at the first failure.")
+
+    time: bool = option(True, Switch(), "Time the instances that pass.")
+    baselines: bool = option(True, Switch(), "Run the vendor library and other baselines too.")
+    cache: str = option("cold", Choice(["cold", "hot"]), "Whether data starts in the L2.")
+    warmup: int | None = option(
+        None, Integer(0, 1_000_000), "Untimed launches first.  [default: one burst]"
+    )
+    repeat: int | None = option(
+        None, Integer(1, 100_000), "Launches in each timed burst.  [default: about 1 ms]"
+    )
+    sustained: bool = option(False, Switch(), "Time long bursts with no rest, at the power limit.")
+
+    debug: bool = option(False, Switch(), "One launch in this process, for sanitizers and ncu.")
+    dump: str | None = option(None, Text("DIR"), "Write each instance's source, PTX and cubin.")
+    log: bool = option(False, Switch(), "Print the tensors.")
+
+    def __post_init__(self) -> None:
+        if self.debug:
+            for stage in ("time", "baselines"):
+                object.__setattr__(self, stage, False)
+
+    @property
+    def filters_instances(self) -> bool:
+        return bool(self.instance_index >= 0 or self.instance or self.where)
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings as a record holds them: JSON values that are also valid flag values."""
+        options = self.options()
+        return {
+            name: [options[name].kind.show(v) for v in value] if isinstance(value, tuple) else value
+            for name, value in self.values().items()
+            if name not in _UNRECORDED
+        }

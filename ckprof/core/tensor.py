@@ -1,0 +1,78 @@
+"""A tensor's place in a problem and its layout in memory."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ckprof.core.dtypes import DType
+
+
+class Role(Enum):
+    INPUT = auto()
+    OUTPUT = auto()
+    IN_PLACE = auto()
+    SCRATCH = auto()
+
+
+class Content(Enum):
+    """What an input stands for, which decides how each fill treats it."""
+
+    DATA = auto()  # a, x
+    WEIGHTS = auto()  # b
+    ADDEND = auto()  # c, residual
+    PARAMETERS = auto()  # bias, gamma, beta
+    BITS = auto()  # only ever moved
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Row-major. Its last two axes are rows and columns, and those before them are batches."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    role: Role = Role.INPUT
+    content: Content = Content.DATA
+    scale: float = 1.0  # the deviation under the normal fill
+    row_stride: int | None = None  # in elements; None is tight
+    batch_stride: int | None = None
+    exact: bool = False  # an output that is compared bit for bit
+
+    @property
+    def is_read(self) -> bool:
+        return self.role in (Role.INPUT, Role.IN_PLACE)
+
+    @property
+    def is_written(self) -> bool:
+        return self.role in (Role.OUTPUT, Role.IN_PLACE)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.dtype.size
+
+    @property
+    def extents(self) -> tuple[int, int, int]:
+        """Batches, rows and columns."""
+        *batches, rows, columns = (1, 1, *self.shape)
+        return math.prod(batches), rows, columns
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        """In elements, along `extents`."""
+        _, rows, columns = self.extents
+        row_stride = self.row_stride or columns
+        return self.batch_stride or rows * row_stride, row_stride, 1
+
+    @property
+    def span(self) -> int:
+        """The elements from the first to the last, padding included."""
+        steps = zip(self.extents, self.strides, strict=True)
+        return 1 + sum((extent - 1) * stride for extent, stride in steps) if self.count else 0
+
+    @property
+    def span_bytes(self) -> int:
+        return self.span * self.dtype.size
