@@ -1,0 +1,32 @@
+// The names that every kernel uses. No toolkit header is needed, which keeps compiles short.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+// Storage only: arithmetic is in float, through packed.cuh.
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+struct tf32 { u32 bits; };
+
+// Describes a tensor to Hopper's copy engine. Pass it as a __grid_constant__ parameter.
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+constexpr u32 ALL_LANES = 0xffffffff;
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+
+template <bool CONDITION, class Then, class Else> struct Select { using Type = Then; };
+template <class Then, class Else> struct Select<false, Then, Else> { using Type = Else; };
+template <bool CONDITION, class Then, class Else>
+using Either = typename Select<CONDITION, Then, Else>::Type;
+
+__host__ __device__ constexpr int ceil_div(int dividend, int divisor) {
+  return (dividend + divisor - 1) / divisor;
+}

@@ -1,0 +1,77 @@
+// Runs of elements that move in one access, and their conversion to and from float.
+#pragma once
+#include "base.cuh"
+#include "ptx/scalar.cuh"
+
+template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packed {
+  // Whole words, so that the compiler keeps two 16-bit elements in each register.
+  using Word = Either<(N * sizeof(T) < 4), u16, u32>;
+  Word words[N * sizeof(T) / sizeof(Word)];
+};
+
+template <class T, int N> DEVICE void unpack(const Packed<T, N>& packed, float (&x)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if constexpr (sizeof(T) == 4) {
+      x[i] = __uint_as_float(packed.words[i]);
+    } else {
+      const float2 pair = unpack_pair<T>(packed.words[i / 2]);
+      x[i] = i % 2 ? pair.y : pair.x;
+    }
+  }
+}
+
+template <class T, int N> DEVICE Packed<T, N> pack(const float (&x)[N]) {
+  Packed<T, N> packed;
+#pragma unroll
+  for (int i = 0; i < N; i += 4 / sizeof(T)) {
+    if constexpr (sizeof(T) == 4) packed.words[i] = __float_as_uint(x[i]);
+    else packed.words[i / 2] = pack_pair<T>(x[i], N > 1 ? x[(i + 1) % N] : 0.f);
+  }
+  return packed;
+}
+
+template <int N, class T> DEVICE Packed<T, N> load(const T* from) {
+  return *reinterpret_cast<const Packed<T, N>*>(from);
+}
+
+template <class T, int N> DEVICE void store(T* to, const Packed<T, N>& packed) {
+  *reinterpret_cast<Packed<T, N>*>(to) = packed;
+}
+
+template <class T> DEVICE float load_float(const T* from) {
+  float x[1];
+  unpack(load<1>(from), x);
+  return x[0];
+}
+
+template <class T> DEVICE void store_float(T* to, float value) {
+  const float x[1] = {value};
+  store(to, pack<T>(x));
+}
+
+template <int N, class T> DEVICE bool fits_one_access(const T* at, int valid) {
+  return valid >= N && reinterpret_cast<u64>(at) % alignof(Packed<T, N>) == 0;
+}
+
+// Loads the first `valid` elements from any address; the rest are zero.
+template <int N, class T> DEVICE Packed<T, N> load_clipped(const T* from, int valid) {
+  if (fits_one_access<N>(from, valid)) return load<N>(from);
+  constexpr int PER_WORD = 4 / sizeof(T);
+  Packed<T, N> packed = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i >= valid) continue;
+    packed.words[i / PER_WORD] |= u32(load<1>(from + i).words[0]) << (i % PER_WORD * 16);
+  }
+  return packed;
+}
+
+// Stores the first `valid` elements to any address.
+template <class T, int N> DEVICE void store_clipped(T* to, const float (&x)[N], int valid) {
+  if (fits_one_access<N>(to, valid)) return store(to, pack<T>(x));
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i < valid) store_float(to + i, x[i]);
+  }
+}

@@ -1,0 +1,104 @@
+// Barriers, clusters and the copy engine (TMA) of sm_90a.
+// Shared memory is addressed by 32-bit offsets, from __cvta_generic_to_shared.
+#pragma once
+#include "base.cuh"
+
+// ---- Barriers among some of a block's warps, and among a cluster's blocks
+
+DEVICE void named_barrier_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" :: "r"(id), "r"(threads) : "memory");
+}
+
+DEVICE void named_barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" :: "r"(id), "r"(threads) : "memory");
+}
+
+DEVICE void cluster_sync() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// ---- mbarriers: a phase ends when all arrivals are in and all expected bytes have landed
+
+DEVICE void mbarrier_init(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barrier), "r"(arrivals) : "memory");
+}
+
+// Publishes mbarrier_init to the copy engine and the cluster.
+DEVICE void mbarrier_init_fence() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+DEVICE void mbarrier_arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+}
+
+// Arrives at the same barrier of the cluster's block `rank`.
+DEVICE void mbarrier_arrive_at(u32 barrier, int rank) {
+  asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+               "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
+               :: "r"(barrier), "r"(rank) : "memory");
+}
+
+DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :: "r"(barrier), "r"(bytes) : "memory");
+}
+
+// Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.
+DEVICE void mbarrier_wait(u32 barrier, int parity) {
+  asm volatile("{ .reg .pred done;"
+               "  AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+               "  @!done bra AGAIN; }"
+               :: "r"(barrier), "r"(parity) : "memory");
+}
+
+// ---- The copy engine. Loads fill what lies outside the tensor with zeros; stores drop it.
+
+DEVICE void tma_prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
+}
+
+DEVICE void tma_load(u32 to, const TensorMap& map, int3 at, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4}], [%5];"
+               :: "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
+}
+
+// Delivers the box to the same address and barrier of each block whose bit is set in `ranks`.
+DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, u16 ranks) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
+               :: "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks)
+               : "memory");
+}
+
+// Each store is a group of its own.
+DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+               "cp.async.bulk.commit_group;"
+               :: "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(from) : "memory");
+}
+
+// Waits until all but this thread's newest PENDING stores have read their shared memory.
+template <int PENDING> DEVICE void tma_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(PENDING) : "memory");
+}
+
+// Lets the copy engine and the tensor cores see this thread's writes to shared memory.
+DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// ---- Registers
+
+// Stores four 8x8 matrices of 16-bit elements. Lane l points at row l % 8 of matrix l / 8.
+DEVICE void store_matrices(u32 row, u32 r0, u32 r1, u32 r2, u32 r3) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :: "r"(row), "r"(r0), "r"(r1), "r"(r2), "r"(r3) : "memory");
+}
+
+template <int REGISTERS> DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(REGISTERS));
+}
+
+template <int REGISTERS> DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(REGISTERS));
+}

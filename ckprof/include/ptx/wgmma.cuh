@@ -1,0 +1,67 @@
+// Asynchronous tensor-core products by a warpgroup of 128 threads: sm_90a.
+#pragma once
+#include "base.cuh"
+
+// Comes before the first wgmma, and after any other use of its accumulators.
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING> DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving a use of the accumulators above the wait for them.
+template <int COUNT> DEVICE void wgmma_claim(float (&d)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(d[i]) :: "memory");
+}
+
+// Inline PTX names every register. These list all but the first, for each n.
+#define REGISTERS_64(X)                                                                       \
+  X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)      \
+  X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
+#define REGISTERS_128(X) REGISTERS_64(X)                                                      \
+  X(32) X(33) X(34) X(35) X(36) X(37) X(38) X(39) X(40) X(41) X(42) X(43) X(44) X(45) X(46)   \
+  X(47) X(48) X(49) X(50) X(51) X(52) X(53) X(54) X(55) X(56) X(57) X(58) X(59) X(60) X(61)   \
+  X(62) X(63)
+#define REGISTERS_192(X) REGISTERS_128(X)                                                     \
+  X(64) X(65) X(66) X(67) X(68) X(69) X(70) X(71) X(72) X(73) X(74) X(75) X(76) X(77) X(78)   \
+  X(79) X(80) X(81) X(82) X(83) X(84) X(85) X(86) X(87) X(88) X(89) X(90) X(91) X(92) X(93)   \
+  X(94) X(95)
+#define REGISTERS_256(X) REGISTERS_192(X)                                                     \
+  X(96) X(97) X(98) X(99) X(100) X(101) X(102) X(103) X(104) X(105) X(106) X(107) X(108)      \
+  X(109) X(110) X(111) X(112) X(113) X(114) X(115) X(116) X(117) X(118) X(119) X(120) X(121)  \
+  X(122) X(123) X(124) X(125) X(126) X(127)
+#define PLACEHOLDER(i) ", %" #i
+#define OPERAND(i) , "+f"(d[i])
+
+#define WGMMA(n, k_and_types, descriptors, accumulate_flag, transposes)                       \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, " accumulate_flag ", 0;"                   \
+               "  wgmma.mma_async.sync.aligned.m64n" #n k_and_types                           \
+               " {%0" REGISTERS_##n(PLACEHOLDER) "}, " descriptors ", add, 1, 1" transposes "; }" \
+               : "+f"(d[0]) REGISTERS_##n(OPERAND)                                            \
+               : "l"(a), "l"(b), "r"(int(accumulate)), "n"(int(!A_K_MAJOR)), "n"(int(!B_K_MAJOR)))
+
+// The last three arguments number the operands that follow the n / 2 accumulators.
+#define WGMMA_FOR(n, descriptors, flag, transposes)                                           \
+  if constexpr (COUNT == n / 2 && is_same<T, f16>)                                            \
+    WGMMA(n, "k16.f32.f16.f16", descriptors, flag, transposes);                               \
+  if constexpr (COUNT == n / 2 && is_same<T, bf16>)                                           \
+    WGMMA(n, "k16.f32.bf16.bf16", descriptors, flag, transposes);                             \
+  if constexpr (COUNT == n / 2 && is_same<T, tf32>)                                           \
+    WGMMA(n, "k8.f32.tf32.tf32", descriptors, flag, "");
+
+// Starts d (64 x 2 COUNT) = a (64 x 32 bytes) * b (32 bytes x 2 COUNT), plus d if `accumulate`.
+// a and b are descriptors of shared memory. Only 16-bit operands may be other than k-major.
+template <class T, bool A_K_MAJOR, bool B_K_MAJOR, int COUNT>
+DEVICE void wgmma(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {
+  static_assert(COUNT % 32 == 0 && COUNT <= 128, "n is 64, 128, 192 or 256");
+  WGMMA_FOR(64, "%32, %33", "%34", ", %35, %36")
+  WGMMA_FOR(128, "%64, %65", "%66", ", %67, %68")
+  WGMMA_FOR(192, "%96, %97", "%98", ", %99, %100")
+  WGMMA_FOR(256, "%128, %129", "%130", ", %131, %132")
+}
+
+#undef PLACEHOLDER
+#undef OPERAND

@@ -1,0 +1,165 @@
+// A product on the tensor cores of sm_80 and later, with mma.sync fed by cp.async.
+//
+// A block owns a TILE_M x TILE_N tile of d, and each warp WARP_M x WARP_N of it. Operands keep
+// their global layout in a ring of STAGES buffers, each K_BYTES deep, with 16-byte chunks
+// swizzled so that ldmatrix meets no bank conflict. Fragments are double-buffered across the
+// barrier. Rows of both operands must start on multiples of VECTOR_BYTES.
+#include "epilogue.cuh"
+#include "ptx/ampere.cuh"
+
+constexpr int WARPS_N = TILE_N / WARP_N, THREADS = TILE_M / WARP_M * WARPS_N * 32;
+constexpr int ELEMENT = sizeof(Input);
+constexpr int TILE_K = K_BYTES / ELEMENT;
+constexpr int SLICES = K_BYTES / 32;  // one mma is 32 bytes deep
+constexpr int STAGE_BYTES = (TILE_M + TILE_N) * K_BYTES;
+static_assert(SLICES % 2 == 0, "fragment buffers alternate, and must line up at each stage");
+
+// One operand's tile in a stage. EXTENT is its size along m or n.
+template <int EXTENT, bool K_MAJOR> struct Operand {
+  static constexpr int ROW_BYTES = K_MAJOR ? K_BYTES : EXTENT * ELEMENT;
+  static constexpr int ROWS = K_MAJOR ? EXTENT : TILE_K;
+  static constexpr int THREADS_PER_ROW = ROW_BYTES / VECTOR_BYTES;
+  static constexpr int ROWS_PER_PASS = THREADS / THREADS_PER_ROW;
+  static_assert(THREADS % THREADS_PER_ROW == 0 && ROWS % ROWS_PER_PASS == 0);
+
+  // Eight rows of one chunk column cover all banks. Two 64-byte rows share one line of banks.
+  DEVICE static int offset(int row, int byte) {
+    const int line = ROW_BYTES == 64 ? row / 2 % 4 : row % 8;
+    return row * ROW_BYTES + (byte ^ line * 16);
+  }
+
+  // `first` and `size` are along m or n. What lies outside the operand becomes zero.
+  DEVICE static void fetch(u8* to, const Matrix<const Input>& from, int batch, int first, int size,
+                           int first_k, int k) {
+    const int row = threadIdx.x / THREADS_PER_ROW, byte = threadIdx.x % THREADS_PER_ROW * VECTOR_BYTES;
+    const int top = (K_MAJOR ? first : first_k) + row;
+    const int column = (K_MAJOR ? first_k : first) + byte / ELEMENT;
+    const int rows_left = (K_MAJOR ? size : k) - top;
+    const int bytes = max(0, min(VECTOR_BYTES / ELEMENT, (K_MAJOR ? k : size) - column)) * ELEMENT;
+    const Input* source = from.at(batch, top, column);
+#pragma unroll
+    for (int down = 0; down < ROWS; down += ROWS_PER_PASS, source += ROWS_PER_PASS * from.row_stride) {
+      u8* target = to + offset(row + down, byte);
+      const int valid = down < rows_left ? bytes : 0;
+      if constexpr (VECTOR_BYTES >= 4) {
+        copy_async<VECTOR_BYTES>(__cvta_generic_to_shared(target), source, valid);
+      } else {  // cp.async has no 2-byte form
+        store(reinterpret_cast<Input*>(target), valid ? load<1>(source) : Packed<Input, 1>{});
+      }
+    }
+  }
+
+  // Loads 16 rows of m or n, 32 bytes deep, as mma's A operand takes them: registers 0 and 2
+  // hold the first eight rows, and 0 and 1 the first half of k.
+  DEVICE static void load_fragment(u32 (&fragment)[4], const u8* tile, int first, int slice) {
+    const int lane = threadIdx.x % 32;
+    const u32 base = __cvta_generic_to_shared(tile);
+    if constexpr (K_MAJOR) {
+      load_matrices<false>(fragment, base + offset(first + lane % 16, slice * 32 + lane / 16 * 16));
+    } else if constexpr (ELEMENT == 2) {
+      const int k = slice * 16 + lane / 16 * 8 + lane % 8;
+      load_matrices<true>(fragment, base + offset(k, (first + lane / 8 % 2 * 8) * 2));
+    } else {  // ldmatrix cannot transpose 32-bit elements
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int at = offset(slice * 8 + i / 2 * 4 + lane % 4, (first + i % 2 * 8 + lane / 4) * 4);
+        fragment[i] = *reinterpret_cast<const u32*>(tile + at);
+      }
+    }
+  }
+};
+
+using A = Operand<TILE_M, A_K_MAJOR>;
+using B = Operand<TILE_N, B_K_MAJOR>;
+using Sums = float[WARP_M / 16][WARP_N / 8][4];
+
+// A fragment holds two adjacent columns a thread. Passing 16 rows at a time through shared
+// memory gives each thread 16 bytes of d instead.
+DEVICE void store_warp_tile(const Product& p, const Sums& sums, u8* shared, Origin corner) {
+  constexpr int RUN = 16 / sizeof(Output), LANES_PER_ROW = WARP_N / RUN;
+  using Strip = float[16][WARP_N + 8];
+  static_assert(THREADS / 32 * sizeof(Strip) <= STAGES * STAGE_BYTES);
+  Strip& strip = reinterpret_cast<Strip*>(shared)[threadIdx.x / 32];
+  const int lane = threadIdx.x % 32, column = lane % LANES_PER_ROW * RUN;
+  float bias[RUN];
+  unpack(load_bias<RUN>(p, corner.column + column), bias);
+#pragma unroll
+  for (int i = 0; i < WARP_M / 16; ++i) {
+#pragma unroll
+    for (int j = 0; j < WARP_N / 4; ++j) {
+      const float pair[2] = {sums[i][j / 2][j % 2 * 2], sums[i][j / 2][j % 2 * 2 + 1]};
+      store(&strip[j % 2 * 8 + lane / 4][j / 2 * 8 + lane % 4 * 2], pack<float>(pair));
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (int row = lane / LANES_PER_ROW; row < 16; row += 32 / LANES_PER_ROW) {
+      float x[RUN];
+      unpack(load<RUN>(&strip[row][column]), x);
+      finish_and_store(p, x, bias, {corner.batch, corner.row + i * 16 + row, corner.column + column});
+    }
+    __syncwarp();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, int band) {
+  extern __shared__ __align__(128) u8 shared[];
+  const Origin tile = TileOrder<TILE_M, TILE_N>(p, band)[blockIdx.x];
+  const int warp = threadIdx.x / 32;
+  const int warp_row = warp / WARPS_N * WARP_M, warp_column = warp % WARPS_N * WARP_N;
+
+  auto fetch = [&](int stage, int step) {
+    u8* to = shared + stage * STAGE_BYTES;
+    A::fetch(to, p.a, tile.batch, tile.row, p.m, step * TILE_K, p.k);
+    B::fetch(to + TILE_M * K_BYTES, p.b, tile.batch, tile.column, p.n, step * TILE_K, p.k);
+    copy_async_commit();
+  };
+  u32 a[2][WARP_M / 16][4], b[2][WARP_N / 16][4];
+  auto load_fragments = [&](int stage, int slice) {
+    const u8* from = shared + stage * STAGE_BYTES;
+#pragma unroll
+    for (int i = 0; i < WARP_M / 16; ++i) {
+      A::load_fragment(a[slice % 2][i], from, warp_row + i * 16, slice);
+    }
+#pragma unroll
+    for (int j = 0; j < WARP_N / 16; ++j) {
+      B::load_fragment(b[slice % 2][j], from + TILE_M * K_BYTES, warp_column + j * 16, slice);
+    }
+  };
+
+  // Fill all of the ring but one stage.
+#pragma unroll 1
+  for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, stage);
+  copy_async_wait<STAGES - 2>();
+  __syncthreads();
+  load_fragments(0, 0);
+
+  // Sum. A step refills the stage that the step before it read, which the barrier has freed.
+  Sums sums = {};
+  int stage = 0, free_stage = STAGES - 1;
+  for (int step = 0; step < ceil_div(p.k, TILE_K); ++step) {
+#pragma unroll
+    for (int slice = 0; slice < SLICES; ++slice) {
+      if (slice == SLICES - 1) {
+        copy_async_wait<STAGES - 2>();
+        __syncthreads();
+        free_stage = stage;
+        stage = stage + 1 == STAGES ? 0 : stage + 1;
+      }
+      load_fragments(stage, (slice + 1) % SLICES);
+      if (slice == 0) fetch(free_stage, step + STAGES - 1);
+#pragma unroll
+      for (int i = 0; i < WARP_M / 16; ++i) {
+#pragma unroll
+        for (int j = 0; j < WARP_N / 8; ++j) {
+          const u32 (&pair)[4] = b[slice % 2][j / 2];
+          mma<Input>(sums[i][j], a[slice % 2][i], pair[j % 2], pair[j % 2 + 2]);
+        }
+      }
+    }
+  }
+
+  // Finish, in the ring's memory.
+  copy_async_wait<0>();
+  __syncthreads();
+  store_warp_tile(p, sums, shared, {tile.batch, tile.row + warp_row, tile.column + warp_column});
+}

@@ -1,0 +1,96 @@
+"""Instances of `mma.cu`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ckprof.core.device import Device
+from ckprof.core.dtypes import DType
+from ckprof.core.op import Instance
+from ckprof.core.plan import Launch, Plan
+from ckprof.ops.matmul.problem import Gemm
+from ckprof.ops.matmul.product import misalignment
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+
+
+@dataclass(frozen=True)
+class Mma(Instance[Gemm]):
+    family = "mma"
+    tile_m: int
+    tile_n: int
+    warp_m: int
+    warp_n: int
+    k_bytes: int  # the depth of a stage
+    stages: int
+    vector_bytes: int
+
+    @property
+    def name(self) -> str:
+        return (
+            f"mma_{self.tile_m}x{self.tile_n}_w{self.warp_m}x{self.warp_n}"
+            f"_k{self.k_bytes}_s{self.stages}_v{self.vector_bytes}"
+        )
+
+    @property
+    def threads(self) -> int:
+        return self.tile_m // self.warp_m * (self.tile_n // self.warp_n) * 32
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * (self.tile_m + self.tile_n) * self.k_bytes
+
+    @property
+    def is_legal(self) -> bool:
+        """The threads cover whole rows of each operand in any layout, and the ring holds d's rows."""
+        extents = self.tile_m, self.tile_n
+        strips = self.threads // 32 * 16 * (self.warp_n + 8) * 4
+        return (
+            self.threads * self.vector_bytes >= max(extents) * min(self.vector_bytes, 4)
+            and all(e * self.k_bytes % (self.threads * self.vector_bytes) == 0 for e in extents)
+            and strips <= self.shared_bytes
+        )
+
+    def unsupported(self, problem: Gemm, arch: str) -> str | None:
+        if problem.dtype is DType.FP32:
+            return "tensor cores would round fp32; --dtype tf32 allows that"
+        if self.vector_bytes < problem.dtype.size:
+            return f"its loads are narrower than one {problem.dtype} element"
+        p = problem.product
+        return misalignment(self.vector_bytes, p.a.tensor, p.b.tensor)
+
+    def plan(self, problem: Gemm, device: Device) -> Plan:
+        p = problem.product
+        kernel = p.kernel(_SOURCE, "gemm_mma", **vars(self))
+        grid = (p.tiles(self.tile_m, self.tile_n),)
+        arguments = p.argument, p.band(self.tile_n)
+        return Plan((Launch(kernel, grid, (self.threads,), arguments, self.shared_bytes),))
+
+
+def _tile(
+    tile: tuple[int, int], warp: tuple[int, int], rings: dict[int, int], vectors: list[int]
+) -> Iterator[Mma]:
+    """`rings` gives the number of stages for each depth."""
+    for k_bytes, stages in rings.items():
+        yield from Mma.space(
+            tile_m=tile[:1],
+            tile_n=tile[1:],
+            warp_m=warp[:1],
+            warp_n=warp[1:],
+            k_bytes=[k_bytes],
+            stages=[stages],
+            vector_bytes=vectors,
+        )
+
+
+INSTANCES = (
+    *_tile((128, 256), (64, 64), {64: 4, 128: 3}, [16]),
+    *_tile((256, 128), (64, 64), {64: 4}, [16]),
+    *_tile((128, 128), (64, 64), {64: 4, 128: 3}, [16]),
+    *_tile((128, 128), (64, 32), {64: 4}, [16, 8, 4, 2]),
+    *_tile((128, 64), (64, 32), {128: 3}, [16]),
+    *_tile((64, 128), (32, 64), {128: 3}, [16]),
+    *_tile((64, 64), (32, 32), {128: 4}, [16]),
+    *_tile((64, 64), (32, 32), {64: 3}, [4, 2]),
+    *_tile((32, 64), (16, 32), {128: 6}, [16]),
+)

@@ -1,0 +1,19 @@
+from ckprof.core.op import Op
+from ckprof.ops.matmul import mma, simt, wgmma
+from ckprof.ops.matmul.baselines import BASELINES
+from ckprof.ops.matmul.problem import Gemm, GemmFastGelu
+
+_INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES)
+
+# The projections and feed-forward layers of BERT base and large, for 1 and 64 sequences of 384.
+_BERT = tuple(
+    {"m": m, "n": n, "k": k}
+    for m in (384, 24576)
+    for hidden in (768, 1024)
+    for n, k in ((hidden, hidden), (hidden, 3 * hidden), (hidden, 4 * hidden), (4 * hidden, hidden))
+)
+
+OPS = (
+    Op("gemm", "--m 4096 --n 4096 --k 4096 --layout NT", Gemm, _INSTANCES, _BERT, BASELINES),
+    Op("gemm-fastgelu", "--m 49152 --n 3072", GemmFastGelu, _INSTANCES, _BERT, BASELINES),
+)

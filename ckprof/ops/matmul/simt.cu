@@ -1,0 +1,102 @@
+// A product on the ordinary cores: any size, alignment and type, and the only exact way for fp32.
+//
+// A block owns a TILE_M x TILE_N tile of d and walks k in steps of TILE_K. Both operands are
+// turned into float and laid out in shared memory with k slowest, in two buffers, so that the
+// next step is fetched while this one is summed. A thread owns THREAD_M x THREAD_N outputs, as
+// 4x4 squares spread evenly over the tile, which makes its reads 16 bytes wide and conflict-free.
+#include "epilogue.cuh"
+
+constexpr int THREADS_M = TILE_M / THREAD_M, THREADS_N = TILE_N / THREAD_N;
+constexpr int THREADS = THREADS_M * THREADS_N;
+
+// Carries one step of an operand from global memory, through registers, to shared memory.
+template <int EXTENT, bool K_MAJOR> struct Fetcher {
+  // The padding spreads the transposing stores over the banks.
+  using Buffer = float[TILE_K][EXTENT + 4];
+  static constexpr int QUADS_PER_ROW = (K_MAJOR ? TILE_K : EXTENT) / 4;
+  static constexpr int QUADS = EXTENT * TILE_K / 4 / THREADS;
+  static_assert(QUADS * THREADS * 4 == EXTENT * TILE_K);
+
+  Packed<Input, 4> held[QUADS];
+
+  DEVICE static int row_of(int quad) { return (quad * THREADS + threadIdx.x) / QUADS_PER_ROW; }
+  DEVICE static int column_of(int quad) { return (quad * THREADS + threadIdx.x) % QUADS_PER_ROW * 4; }
+
+  // `first` and `size` are along m or n.
+  DEVICE void fetch(const Matrix<const Input>& from, int batch, int first, int size, int first_k, int k) {
+#pragma unroll
+    for (int quad = 0; quad < QUADS; ++quad) {
+      const int row = (K_MAJOR ? first : first_k) + row_of(quad);
+      const int column = (K_MAJOR ? first_k : first) + column_of(quad);
+      const int valid = row < (K_MAJOR ? size : k) ? (K_MAJOR ? k : size) - column : 0;
+      held[quad] = load_clipped<4>(from.at(batch, row, column), valid);
+    }
+  }
+
+  DEVICE void deposit(Buffer& to) const {
+#pragma unroll
+    for (int quad = 0; quad < QUADS; ++quad) {
+      float x[4];
+      unpack(held[quad], x);
+      if constexpr (K_MAJOR) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) to[column_of(quad) + i][row_of(quad)] = x[i];
+      } else {
+        store(&to[row_of(quad)][column_of(quad)], pack<float>(x));
+      }
+    }
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p, int band) {
+  using FetcherA = Fetcher<TILE_M, A_K_MAJOR>;
+  using FetcherB = Fetcher<TILE_N, B_K_MAJOR>;
+  __shared__ __align__(16) FetcherA::Buffer a[2];
+  __shared__ __align__(16) FetcherB::Buffer b[2];
+  const Origin tile = TileOrder<TILE_M, TILE_N>(p, band)[blockIdx.x];
+  auto row_of = [](int square) { return (square * THREADS_M + threadIdx.x / THREADS_N) * 4; };
+  auto column_of = [](int square) { return (square * THREADS_N + threadIdx.x % THREADS_N) * 4; };
+
+  FetcherA next_a;
+  FetcherB next_b;
+  auto fetch = [&](int first_k) {
+    next_a.fetch(p.a, tile.batch, tile.row, p.m, first_k, p.k);
+    next_b.fetch(p.b, tile.batch, tile.column, p.n, first_k, p.k);
+  };
+
+  // Sum. One barrier a step is enough: a buffer is rewritten two steps after it was read.
+  float sums[THREAD_M][THREAD_N / 4][4] = {};
+  fetch(0);
+  for (int first_k = 0, buffer = 0; first_k < p.k; first_k += TILE_K, buffer ^= 1) {
+    next_a.deposit(a[buffer]);
+    next_b.deposit(b[buffer]);
+    __syncthreads();
+    fetch(first_k + TILE_K);
+#pragma unroll
+    for (int k = 0; k < TILE_K; ++k) {
+      float x[THREAD_M / 4][4], y[THREAD_N / 4][4];
+#pragma unroll
+      for (int i = 0; i < THREAD_M / 4; ++i) unpack(load<4>(&a[buffer][k][row_of(i)]), x[i]);
+#pragma unroll
+      for (int j = 0; j < THREAD_N / 4; ++j) unpack(load<4>(&b[buffer][k][column_of(j)]), y[j]);
+#pragma unroll
+      for (int i = 0; i < THREAD_M; ++i) {
+#pragma unroll
+        for (int j = 0; j < THREAD_N; ++j) sums[i][j / 4][j % 4] += x[i / 4][i % 4] * y[j / 4][j % 4];
+      }
+    }
+  }
+
+  // Finish.
+#pragma unroll
+  for (int j = 0; j < THREAD_N / 4; ++j) {
+    const int column = tile.column + column_of(j);
+    float bias[4];
+    unpack(load_bias<4>(p, column), bias);
+#pragma unroll
+    for (int i = 0; i < THREAD_M; ++i) {
+      const int row = tile.row + row_of(i / 4) + i % 4;
+      finish_and_store(p, sums[i][j], bias, {tile.batch, row, column});
+    }
+  }
+}

@@ -1,0 +1,47 @@
+"""Instances of `simt.cu`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ckprof.core.device import Device
+from ckprof.core.op import Instance
+from ckprof.core.plan import Launch, Plan
+from ckprof.ops.matmul.problem import Gemm
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+
+
+@dataclass(frozen=True)
+class Simt(Instance[Gemm]):
+    family = "simt"
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    thread_m: int
+    thread_n: int
+
+    @property
+    def name(self) -> str:
+        return f"simt_{self.tile_m}x{self.tile_n}x{self.tile_k}_t{self.thread_m}x{self.thread_n}"
+
+    @property
+    def threads(self) -> int:
+        return self.tile_m // self.thread_m * (self.tile_n // self.thread_n)
+
+    @property
+    def is_legal(self) -> bool:
+        """Each thread fetches whole runs of four from both operands."""
+        runs = (extent * self.tile_k // 4 for extent in (self.tile_m, self.tile_n))
+        return 64 <= self.threads <= 256 and all(count % self.threads == 0 for count in runs)
+
+    def plan(self, problem: Gemm, device: Device) -> Plan:
+        p = problem.product
+        kernel = p.kernel(_SOURCE, "gemm_simt", **vars(self))
+        grid = (p.tiles(self.tile_m, self.tile_n),)
+        return Plan((Launch(kernel, grid, (self.threads,), (p.argument, p.band(self.tile_n))),))
+
+
+INSTANCES = (
+    *Simt.space(tile_m=[128], tile_n=[128, 64], tile_k=[8], thread_m=[8], thread_n=[8]),
+    *Simt.space(tile_m=[64, 32], tile_n=[64, 32], tile_k=[16], thread_m=[4], thread_n=[4]),
+)
