@@ -61,7 +61,9 @@ class Problem(Options, ABC):
 
     @property
     def bytes(self) -> int:
-        return sum(tensor.nbytes * (tensor.is_read + tensor.is_written) for tensor in self.tensors())
+        return sum(
+            tensor.nbytes * (tensor.is_read + tensor.is_written) for tensor in self.tensors()
+        )
 
     @property
     def reference_bytes(self) -> int:
@@ -149,6 +151,7 @@ class Baseline(Generic[P]):
     name: str
     # Raises InstanceError with the reason where it cannot run; gives none where it has no point.
     variants: Callable[[P, Device], Sequence[Variant]]
+    version: Callable[[], object] | None = None  # of its library; raises likewise
 
 
 @dataclass(frozen=True)

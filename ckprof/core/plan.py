@@ -22,6 +22,7 @@ class Kernel:
     source: Path
     entry: str
     defines: tuple[tuple[str, str], ...] = ()
+    trusted: bool = False  # part of the checking itself, which the emulator does not watch
 
     @classmethod
     def of(cls, source: Path, entry: str, **constants: object) -> "Kernel":
@@ -71,7 +72,10 @@ class Launch:
                 f"needs {self.shared_bytes / 1024:.4g} KiB of shared memory; "
                 f"the limit on {arch} is {shared_limit // 1024} KiB"
             )
-        for what, sizes, limits in ("block", self.block, _MAX_BLOCK), ("grid", self.grid, _MAX_GRID):
+        for what, sizes, limits in (
+            ("block", self.block, _MAX_BLOCK),
+            ("grid", self.grid, _MAX_GRID),
+        ):
             for axis, size, limit in zip("xyz", sizes, limits, strict=False):
                 if not 1 <= size <= limit:
                     return f"the {what}'s {axis} size of {size} is outside the limits 1..{limit}"

@@ -30,7 +30,6 @@ def masked(items: Sequence[T], mask: int | None) -> list[tuple[int, T]]:
     kept = [(i, item) for i, (item, bit) in enumerate(zip(items, bits, strict=False)) if bit == "1"]
     if not kept:
         raise UsageError(
-            f"--param-mask keeps no problem: the list has {len(items)}, "
-            f"on bits 0..{len(items) - 1}"
+            f"--param-mask keeps no problem: the list has {len(items)}, on bits 0..{len(items) - 1}"
         )
     return kept

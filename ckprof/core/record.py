@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ckprof.core.errors import Status
@@ -28,6 +28,11 @@ class Result:
     tflops: float | None = None
     registers: int | None = None
     spill_bytes: int | None = None
+
+    def failing(self, status: Status, reason: str) -> "Result":
+        index = None if status is Status.UNSUPPORTED else self.index
+        untimed = dict.fromkeys(["time_us", "noise", "rounds", "gbps", "tflops"])
+        return replace(self, index=index, status=status, reason=reason, **untimed)
 
     def ties_with(self, other: "Result") -> bool:
         if self.time_us is None or other.time_us is None:

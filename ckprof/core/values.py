@@ -150,7 +150,9 @@ class Mask(Kind):
         except ValueError:
             raise UsageError(f"expected a mask like 5, 0x1f or 0b101, not {quoted(text)}") from None
         if mask <= 0:
-            raise UsageError(f"the mask {quoted(text)} keeps no problem: set bit i to keep the i-th")
+            raise UsageError(
+                f"the mask {quoted(text)} keeps no problem: set bit i to keep the i-th"
+            )
         return mask
 
     def show(self, value: int) -> str:

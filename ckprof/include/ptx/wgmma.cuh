@@ -41,7 +41,7 @@ template <int COUNT> DEVICE void wgmma_claim(float (&d)[COUNT]) {
                "  wgmma.mma_async.sync.aligned.m64n" #n k_and_types                           \
                " {%0" REGISTERS_##n(PLACEHOLDER) "}, " descriptors ", add, 1, 1" transposes "; }" \
                : "+f"(d[0]) REGISTERS_##n(OPERAND)                                            \
-               : "l"(a), "l"(b), "r"(int(accumulate)), "n"(int(!A_K_MAJOR)), "n"(int(!B_K_MAJOR)))
+               : "l"(a), "l"(b), "r"(int(accumulate)), "n"(int(!K_MAJOR_A)), "n"(int(!K_MAJOR_B)))
 
 // The last three arguments number the operands that follow the n / 2 accumulators.
 #define WGMMA_FOR(n, descriptors, flag, transposes)                                           \
@@ -54,7 +54,7 @@ template <int COUNT> DEVICE void wgmma_claim(float (&d)[COUNT]) {
 
 // Starts d (64 x 2 COUNT) = a (64 x 32 bytes) * b (32 bytes x 2 COUNT), plus d if `accumulate`.
 // a and b are descriptors of shared memory. Only 16-bit operands may be other than k-major.
-template <class T, bool A_K_MAJOR, bool B_K_MAJOR, int COUNT>
+template <class T, bool K_MAJOR_A, bool K_MAJOR_B, int COUNT>
 DEVICE void wgmma(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {
   static_assert(COUNT % 32 == 0 && COUNT <= 128, "n is 64, 128, 192 or 256");
   WGMMA_FOR(64, "%32, %33", "%34", ", %35, %36")

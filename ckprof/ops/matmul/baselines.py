@@ -51,4 +51,4 @@ def epilogue_pass(p: Product) -> Launch:
     return Launch(kernel, grid, (_PASS_THREADS,), (p.argument, ceil_div(p.n, columns)))
 
 
-BASELINES = (Baseline("cublaslt", _fused), Baseline("unfused", _unfused))
+BASELINES = (Baseline("cublaslt", _fused, cublaslt.version), Baseline("unfused", _unfused))

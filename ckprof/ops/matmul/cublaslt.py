@@ -25,24 +25,31 @@ _EPILOGUES = {
 
 
 @cache
-def _library() -> tuple[Any, int]:
+def _library() -> Any:
     try:
         from nvmath.bindings import cublasLt
 
-        return cublasLt, cublasLt.create()
+        cublasLt.get_version()
     except (ImportError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
-        reason = f"cuBLASLt did not load ({cause}); in ckprof's folder, pip install '.[vendor]'"
+        mend = "it needs a GPU and, in ckprof's folder, pip install '.[vendor]'"
+        reason = f"cuBLASLt did not load ({cause}); {mend}"
         raise InstanceError(Status.UNSUPPORTED, reason) from None
+    return cublasLt
+
+
+@cache
+def _handle() -> int:
+    return int(_library().create())
 
 
 def version() -> int:
-    return int(_library()[0].get_version())
+    return int(_library().get_version())
 
 
 def plans(product: Product) -> list[Plan]:
     """One plan for each algorithm that the heuristic offers, in its order."""
-    library, _ = _library()
+    library = _library()
     try:
         found = _Matmul(product).plans()
     except library.cuBLASLtError as error:
@@ -59,7 +66,7 @@ class _Matmul:
         from nvmath.bindings.cublas import ComputeType
 
         self._product = p
-        self._lt, self._handle = _library()
+        self._lt, self._handle = _library(), _handle()
         tf32 = p.a.tensor.dtype is DType.TF32
         compute = ComputeType.COMPUTE_32F_FAST_TF32 if tf32 else ComputeType.COMPUTE_32F
         self._operation = self._create("matmul_desc", compute, _DATA_TYPES[DType.FP32])

@@ -42,7 +42,7 @@ class Mma(Instance[Gemm]):
 
     @property
     def is_legal(self) -> bool:
-        """The threads cover whole rows of each operand in any layout, and the ring holds d's rows."""
+        """Threads cover whole rows of each operand in any layout, and the ring holds d's rows."""
         extents = self.tile_m, self.tile_n
         strips = self.threads // 32 * 16 * (self.warp_n + 8) * 4
         return (

@@ -88,7 +88,9 @@ class Wgmma(Instance[Gemm]):
             p.band(columns),
         )
         shared_bytes = self._ring_bytes + self._store_buffers * _STORE_BYTES
-        return Plan((Launch(kernel, (clusters * cluster,), (384,), arguments, shared_bytes, cluster),))
+        return Plan(
+            (Launch(kernel, (clusters * cluster,), (384,), arguments, shared_bytes, cluster),)
+        )
 
 
 def _operand_map(operand: Operand, extent: int, sharers: int) -> TensorMap:
@@ -101,7 +103,9 @@ def _tensor_map(tensor: Tensor, box_rows: int) -> TensorMap:
     batches, rows, columns = tensor.extents
     row_bytes = tensor.strides[1] * size
     strides = row_bytes, batch_stride(tensor) * size or row_bytes  # unused for a single batch
-    return TensorMap(tensor.name, size, (columns, rows, batches), strides, (_LINE // size, box_rows))
+    return TensorMap(
+        tensor.name, size, (columns, rows, batches), strides, (_LINE // size, box_rows)
+    )
 
 
 def _deepest(schedule: str, tiles: dict[tuple[int, int], str]) -> Iterator[Wgmma]:

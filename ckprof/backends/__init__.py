@@ -1,0 +1,34 @@
+"""Where kernels run: on a GPU, or on an emulated one. Backends know no op."""
+
+from ckprof.backends.base import Backend
+from ckprof.core.device import HOPPER
+from ckprof.core.errors import MachineError, UsageError
+from ckprof.core.settings import Settings
+
+
+def open_backend(settings: Settings) -> Backend:
+    if settings.backend != "emulator":
+        from ckprof.backends.cuda.driver import why_no_gpu
+
+        absence = why_no_gpu()
+        if absence is None:
+            return _open_gpu(settings)
+        if settings.backend == "cuda":
+            raise MachineError(
+                f"--backend cuda needs an NVIDIA GPU, but {absence}; "
+                "--backend emulator checks kernels without one"
+            )
+    from ckprof.backends.emulator.backend import Emulator
+
+    return Emulator(settings.arch or HOPPER)
+
+
+def _open_gpu(settings: Settings) -> Backend:
+    from ckprof.backends.cuda.backend import Cuda
+
+    backend = Cuda(settings.device, line_info=settings.debug)
+    if settings.arch not in (None, backend.device.arch):
+        raise UsageError(
+            f"this GPU is {backend.device.arch}; add --backend emulator to model {settings.arch}"
+        )
+    return backend

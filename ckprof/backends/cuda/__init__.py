@@ -1,0 +1,1 @@
+"""Kernels on an NVIDIA GPU, through CuPy."""

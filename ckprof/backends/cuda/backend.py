@@ -1,0 +1,133 @@
+"""One GPU, one stream."""
+
+import math
+import tempfile
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+from cupy.cuda.driver import CUDADriverError
+
+from ckprof.backends import nvrtc
+from ckprof.backends.arguments import pack
+from ckprof.backends.base import Backend, Call, Compiled, Memory, Place
+from ckprof.backends.cuda import driver
+from ckprof.backends.cuda.timer import GraphTimer
+from ckprof.core.device import HOPPER, Device, shared_memory_limit
+from ckprof.core.dtypes import Array
+from ckprof.core.errors import InstanceError, MachineError, Status, UsageError
+from ckprof.core.plan import Kernel, Launch
+
+_CUDA_ERRORS = (CUDADriverError, runtime.CUDARuntimeError)
+
+
+class Cuda(Backend):
+    name = "cuda"
+
+    def __init__(self, index: int, *, line_info: bool) -> None:
+        if index >= (count := runtime.getDeviceCount()):
+            raise UsageError(f"--device {index} is outside 0..{count - 1}, this machine's GPUs")
+        self._index, self._line_info = index, line_info
+        self.device = _describe(index)
+        self.versions = {
+            "driver": driver.version(),
+            "nvrtc": nvrtc.version(),
+            "cupy": cupy.__version__,
+        }
+        try:
+            runtime.setDevice(index)
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+        except _CUDA_ERRORS as error:
+            raise MachineError(f"GPU {index} cannot be used ({error}); see nvidia-smi") from None
+        self.stream = self._stream.ptr
+        self.timer = GraphTimer(self, self._stream)
+
+    def build(self, kernel: Kernel) -> Compiled:
+        return nvrtc.compile_kernel(kernel, self.device.arch, line_info=self._line_info)
+
+    def free_bytes(self) -> int:
+        return int(runtime.memGetInfo()[0])
+
+    def allocate(self, nbytes: int) -> Memory:
+        # Not from CuPy's pool: compute-sanitizer must see where each tensor ends.
+        try:
+            memory: Memory = cupy.cuda.Memory(nbytes)
+        except runtime.CUDARuntimeError as error:
+            raise MachineError(
+                f"the GPU has no room for {nbytes / 1e9:.3g} GB more ({error}); "
+                "free its memory, or use a smaller problem"
+            ) from None
+        return memory
+
+    def upload(self, address: int, values: Array) -> None:
+        runtime.setDevice(self._index)
+        self.copy(address, values.ctypes.data, values.nbytes)  # returns once it has read them
+
+    def download(self, address: int, into: Array) -> Array:
+        self.copy(into.ctypes.data, address, into.nbytes)
+        self.synchronize()
+        return into
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, self.stream)
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        runtime.memsetAsync(address, byte, nbytes, self.stream)
+
+    def synchronize(self) -> None:
+        try:
+            self._stream.synchronize()
+        except _CUDA_ERRORS as error:
+            self.broken = True
+            raise InstanceError(Status.CRASH, str(error)) from None
+
+    def _bind_launch(self, launch: Launch, places: Mapping[str, Place], sets: int) -> list[Call]:
+        function, most_threads, most_shared = _load(
+            self.build(launch.kernel), launch.kernel.entry, self.device.arch
+        )
+        if math.prod(launch.block) > most_threads:
+            reason = f"its registers or launch bounds limit a block to {most_threads} threads"
+            raise InstanceError(Status.UNSUPPORTED, reason)
+        if launch.shared_bytes > most_shared:
+            reason = f"its static shared memory limits the dynamic to {most_shared} bytes"
+            raise InstanceError(Status.UNSUPPORTED, reason)
+        columns = [pack(a, places, sets, driver.encode_tensor_map) for a in launch.arguments]
+        return [
+            partial(self._launch, function, launch, tuple([c[i : i + 1] for c in columns]))
+            for i in range(sets)
+        ]
+
+    def _launch(self, function: Any, launch: Launch, arguments: tuple[Array, ...]) -> None:
+        try:
+            function(launch.grid, launch.block, arguments, launch.shared_bytes, self._stream)
+        except _CUDA_ERRORS as error:
+            self.broken = True  # it may be the fault of a launch before this one
+            raise InstanceError(Status.CRASH, str(error)) from None
+
+
+@lru_cache(1024)
+def _load(compiled: Compiled, entry: str, arch: str) -> tuple[Any, int, int]:
+    """The function, and the most threads and dynamic shared memory that it may be given."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.cubin)
+        file.flush()
+        kernel = cupy.RawModule(path=file.name).get_function(entry)
+    most_shared = shared_memory_limit(arch) - kernel.shared_size_bytes
+    kernel.max_dynamic_shared_size_bytes = most_shared
+    return kernel.kernel, kernel.max_threads_per_block, most_shared
+
+
+def _describe(index: int) -> Device:
+    facts = runtime.getDeviceProperties(index)
+    name, arch = facts["name"].decode(), f"sm_{facts['major']}{facts['minor']}"
+    if facts["major"] < 8:
+        raise MachineError(f"{name} is {arch}, and ckprof needs sm_80; use --backend emulator")
+    return Device(
+        name,
+        HOPPER if arch == "sm_90" else arch,
+        facts["multiProcessorCount"],
+        facts["totalGlobalMem"],
+        facts["l2CacheSize"],
+    )

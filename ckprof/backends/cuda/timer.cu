@@ -1,0 +1,15 @@
+// What runs ahead of a timed burst.
+#include "ptx/scalar.cuh"
+
+// Holds the stream until the host has queued the whole burst, so that no launch latency is timed.
+extern "C" __global__ void block(const volatile int* released) {
+  constexpr u64 PATIENCE = 20'000'000;  // nanoseconds; the host may be waiting on a full queue
+  const u64 start = nanoseconds();
+  while (!*released && nanoseconds() - start < PATIENCE) {}
+}
+
+// Empties the L2 by reading zeros. Writing would leave dirty lines for the burst to pay for.
+extern "C" __global__ void flush(uint4* zeros) {
+  uint4* mine = zeros + blockIdx.x * blockDim.x + threadIdx.x;
+  if (mine->x) mine->y = 0;
+}

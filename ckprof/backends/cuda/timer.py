@@ -1,0 +1,60 @@
+"""CUDA graphs between two events, behind a blocker."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ckprof.backends.base import Backend, Call
+from ckprof.core.plan import Kernel, Launch, ceil_div
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_FLUSH_THREADS = 256
+
+
+class GraphTimer:
+    def __init__(self, backend: Backend, stream: Any) -> None:
+        self._backend, self._stream = backend, stream
+        self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
+
+    def capture(self, calls: Sequence[Call]) -> Call:
+        self._stream.begin_capture()
+        try:
+            for call in calls:
+                call()
+        finally:
+            graph = self._stream.end_capture()
+        return partial(graph.launch, self._stream)
+
+    def seconds(self, calls: Sequence[Call], *, flush: bool = False) -> float:
+        released, block = self._blocker
+        released[0] = 0
+        if flush:
+            self._flush()
+        block()
+        self._start.record(self._stream)
+        for call in calls:
+            call()
+        self._end.record(self._stream)
+        released[0] = 1
+        self._backend.synchronize()
+        return float(cupy.cuda.get_elapsed_time(self._start, self._end)) / 1e3
+
+    @cached_property
+    def _blocker(self) -> tuple[Any, Call]:
+        released = np.frombuffer(cupy.cuda.alloc_pinned_memory(4), np.int32, 1)
+        return released, self._bind("block", 1, 1, released.ctypes.data)
+
+    @cached_property
+    def _flush(self) -> Call:
+        blocks = ceil_div(2 * self._backend.device.l2_bytes, 16 * _FLUSH_THREADS)
+        self._zeros = self._backend.allocate(blocks * 16 * _FLUSH_THREADS)
+        self._backend.fill(self._zeros.ptr, 0, blocks * 16 * _FLUSH_THREADS)
+        return self._bind("flush", blocks, _FLUSH_THREADS, self._zeros.ptr)
+
+    def _bind(self, entry: str, blocks: int, threads: int, address: int) -> Call:
+        launch = Launch(Kernel(_SOURCE, entry), (blocks,), (threads,), (np.uint64(address),))
+        return self._backend.bind(launch, {})[0]

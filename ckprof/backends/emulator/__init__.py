@@ -1,0 +1,1 @@
+"""The same kernels without a GPU: built by the host's compiler, and run as fibers."""

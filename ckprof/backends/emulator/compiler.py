@@ -1,0 +1,87 @@
+"""Kernels and the runtime as shared libraries, by the host's C++ compiler."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from functools import cache, lru_cache
+from pathlib import Path
+
+from ckprof.backends.cache import cached
+from ckprof.backends.sources import flatten, kernel_text
+from ckprof.core.errors import InstanceError, MachineError, Status
+from ckprof.core.plan import Kernel
+
+_TWINS = Path(__file__).with_name("include")
+_RUNTIME = Path(__file__).with_name("runtime")
+_FLAGS = ("-std=c++17", "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-threadsafe-statics", "-w")
+_RUNTIME_FLAGS = ("-O3", "-fno-semantic-interposition", "-fvisibility-inlines-hidden")
+_KERNEL_FLAGS = ("-O1", "-g1", "-fno-gnu-unique", "-nostdlib")
+_WATCHED = "-fsanitize=thread,alignment,bounds"
+_DYNAMIC_SHARED = re.compile(
+    r"extern\s+__shared__\s+(?:__align__\(.*?\)\s)?([^;]*?)(\w+)\s*\[\s*\]"
+)
+_WRAPPERS = {"prelude.h", "packed.cuh", *(path.name for path in _TWINS.glob("ptx/*"))}
+
+
+def _command() -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "g++")
+
+
+@cache
+def version() -> str:
+    try:
+        banner, target = (
+            subprocess.check_output([*_command(), question], text=True).splitlines()[0]
+            for question in ("--version", "-dumpmachine")
+        )
+    except (OSError, subprocess.CalledProcessError, IndexError):
+        raise MachineError(
+            f"the emulator needs a C++ compiler, and {_command()[0]!r} does not run; "
+            "install g++ 11 or later, or name it in CXX"
+        ) from None
+    return f"{banner} {target}"
+
+
+def build_runtime() -> bytes:
+    try:
+        return _build(flatten(tuple(sorted(_RUNTIME.glob("*.cpp"))), _TWINS), _RUNTIME_FLAGS)
+    except InstanceError as error:
+        raise MachineError(f"the emulator needs g++ 11 or later; {error}") from None
+
+
+def build_kernel(kernel: Kernel) -> bytes:
+    body = _DYNAMIC_SHARED.sub(
+        r"static auto& \2 = *(\1(*)[])emu_dynamic_shared", kernel_text(kernel, _TWINS)
+    )
+    entry = f'extern "C" void emu_entry(void** each) {{ emu::call({kernel.entry}, each); }}\n'
+    text = flatten((_TWINS / "prelude.h",), _TWINS) + body + entry
+    return _build(text, _KERNEL_FLAGS if kernel.trusted else (*_KERNEL_FLAGS, _WATCHED))
+
+
+def source_line(library: bytes, offset: int) -> str:
+    """The kernel's own line for a place in its code, looking through inlined wrappers."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(library)
+        file.flush()
+        command = ["addr2line", "--inlines", "--basenames", "-e", file.name, hex(offset)]
+        found = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    places = re.findall(r"^(.+):(\d+)", found, re.MULTILINE)
+    own = (f"{name}:{line}" for name, line in places if name not in _WRAPPERS)
+    return next(own, "an unknown line")
+
+
+@lru_cache(512)
+def _build(text: str, flags: tuple[str, ...]) -> bytes:
+    def run() -> dict[str, bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "library.so")
+            command = [*_command(), *_FLAGS, *flags, "-o", str(library), "-xc++", "-", "-lgcc"]
+            done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+            if done.returncode:
+                log = done.stderr.decode(errors="replace").strip()
+                raise InstanceError(Status.COMPILE_ERROR, f"the host compiler says: {log}")
+            return {"library": library.read_bytes()}
+
+    return cached(("host", version(), *_command(), *_FLAGS, *flags, text), run)["library"]

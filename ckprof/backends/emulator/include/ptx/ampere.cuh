@@ -1,0 +1,17 @@
+// Host twins of the header with this name.
+#pragma once
+#include "ptx/scalar.cuh"
+
+template <int BYTES> DEVICE void copy_async(u32 to, const void* from, int valid) {
+  emu::copy_async(to, from, BYTES, valid);
+}
+using emu::copy_async_commit;
+template <int PENDING> DEVICE void copy_async_wait() { emu::copy_async_wait(PENDING); }
+
+template <bool TRANSPOSE> DEVICE void load_matrices(u32 (&r)[4], u32 row) {
+  emu::load_matrices(r, row, TRANSPOSE);
+}
+
+template <class T> DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  emu::mma(FORMAT_OF<T>, d, a, b0, b1);
+}

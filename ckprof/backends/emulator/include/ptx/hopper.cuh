@@ -1,0 +1,32 @@
+// Host twins of the header with this name.
+#pragma once
+#include "base.cuh"
+
+DEVICE void named_barrier_sync(int id, int threads) { emu::barrier(id, threads, true); }
+DEVICE void named_barrier_arrive(int id, int threads) { emu::barrier(id, threads, false); }
+DEVICE void cluster_sync() { emu::cluster_barrier(); }
+
+using emu::mbarrier_init, emu::mbarrier_wait;
+DEVICE void mbarrier_init_fence() {}
+DEVICE void mbarrier_arrive(u32 barrier) { emu::mbarrier_arrive(barrier, -1, 0); }
+DEVICE void mbarrier_arrive_at(u32 barrier, int rank) { emu::mbarrier_arrive(barrier, rank, 0); }
+DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
+  emu::mbarrier_arrive(barrier, -1, bytes);
+}
+
+DEVICE void tma_prefetch(const TensorMap&) {}
+DEVICE void tma_load(u32 to, const TensorMap& map, int3 at, u32 barrier) {
+  emu::tma_load(to, &map, at, barrier, 0);
+}
+DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, u16 ranks) {
+  emu::tma_load(to, &map, at, barrier, ranks);
+}
+DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) { emu::tma_store(&map, at, from); }
+template <int PENDING> DEVICE void tma_store_wait() { emu::tma_store_wait(PENDING); }
+using emu::async_proxy_fence;
+
+DEVICE void store_matrices(u32 row, u32 r0, u32 r1, u32 r2, u32 r3) {
+  emu::store_matrices(row, {r0, r1, r2, r3});
+}
+template <int REGISTERS> DEVICE void shrink_registers() {}
+template <int REGISTERS> DEVICE void grow_registers() {}

@@ -1,0 +1,20 @@
+// Host twins of the header with this name.
+#pragma once
+#include "base.cuh"
+
+template <class T>
+constexpr emu::Format FORMAT_OF =
+    is_same<T, f16> ? emu::Format::F16 : is_same<T, bf16> ? emu::Format::BF16 : emu::Format::TF32;
+
+template <class T> DEVICE u32 pack_pair(float low, float high) {
+  return emu::narrow(FORMAT_OF<T>, low) | emu::narrow(FORMAT_OF<T>, high) << 16;
+}
+
+template <class T> DEVICE float2 unpack_pair(u32 pair) {
+  return {emu::widen(FORMAT_OF<T>, pair & 0xffff), emu::widen(FORMAT_OF<T>, pair >> 16)};
+}
+
+// Rounded to 12 bits, so that a kernel which needs the precise tanh does not pass with this one.
+DEVICE float tanh_approx(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & ~0xfff); }
+
+DEVICE u64 nanoseconds() { return emu::nanoseconds(); }

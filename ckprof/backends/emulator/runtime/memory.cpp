@@ -1,0 +1,158 @@
+// Checks every access. Kernels are compiled with the sanitizers' instrumentation, but linked to
+// the hooks at the end of this file instead of the sanitizers' libraries.
+#include "state.h"
+
+namespace emu {
+namespace {
+
+constexpr long long NEAR = 1 << 20;  // a stray access this close to a tensor was meant for it
+
+// Two accesses are ordered if a barrier has opened in the block between them, or their warp has
+// converged. That is generous, so every race reported is real.
+bool races(const Access& earlier, const Access& later) {
+  if (earlier.epoch != later.epoch || earlier.thread == later.thread) return false;
+  const bool same_warp = earlier.thread / 32 == later.thread / 32;
+  return earlier.byte_mask & later.byte_mask && (!same_warp || earlier.clock == later.clock);
+}
+
+void watch(Fiber& fiber, u32 address, u32 bytes, bool writes) {
+  Block& block = *fiber.block;
+  const char* verb = writes ? "writes" : "reads";
+  Access access = {block.epoch, fiber.warp->clock, fiber.pc, (unsigned short)fiber.thread, 15};
+  if (bytes < 4) access.byte_mask = ((1 << bytes) - 1) << address % 4;
+  for (u32 word = address / 4; word < (address + bytes + 3) / 4; ++word) {
+    History& history = block.history[word];
+    if (block.stamps[word] == LOADING) {
+      fail("wrong", "%s shared memory under a copy that was not waited for", verb);
+    }
+    const bool after_write = races(history.write, access), after_read = races(history.read, access);
+    if (after_write || (writes && after_read)) {
+      const Access& other = after_write ? history.write : history.read;
+      fail("wrong", "%s shared memory in a race with thread %d's %s at @%u", verb, other.thread,
+           after_write ? "write" : "read", other.pc);
+    }
+    if (writes) {
+      history.write = access;
+      if (block.stamps[word] != UNFENCED) fiber.unfenced.push_back(word);
+      block.stamps[word] = UNFENCED;
+    } else if (!after_read) {  // else keep the other's read, which a write by this thread would race
+      history.read = access;
+    }
+  }
+}
+
+bool is_shared(const Block& block, const void* at, u64 bytes) {
+  return block.dynamic_shared.holds(at, bytes) || block.static_shared.holds(at, bytes);
+}
+
+void check_elsewhere(const Block& block, const void* at, u64 bytes, const char* verb) {
+  const Span reserved = {block.dynamic_shared.first, 256 << 10};
+  if (reserved.holds(at, 1)) {
+    fail("crash", "%s byte %td of %llu of dynamic shared memory", verb,
+         static_cast<const char*>(at) - reserved.first, block.dynamic_shared.bytes);
+  }
+  if (!block.image.holds(at, bytes)) check_global(at, bytes, verb);
+}
+
+[[gnu::always_inline]] inline void check(const void* at, u64 bytes, bool writes) {
+  if (stacks.holds(at, 1) || !bytes) return;
+  Fiber& fiber = caller();
+  if (is_shared(*fiber.block, at, bytes)) watch(fiber, shared_address(at), bytes, writes);
+  else check_elsewhere(*fiber.block, at, bytes, writes ? "writes" : "reads");
+}
+
+}  // namespace
+
+void check_global(const void* at, u64 bytes, const char* verb) {
+  const Region* const end = launch->regions + launch->region_count;
+  for (const Region* region = launch->regions; region < end; ++region) {
+    if (Span{region->first, region->bytes}.holds(at, bytes)) return;
+  }
+  const Region* nearest = nullptr;
+  long long least = NEAR;
+  for (const Region* region = launch->regions; region < end; ++region) {
+    const long long offset = static_cast<const char*>(at) - region->first;
+    const long long distance = offset < 0 ? -offset : offset - (long long)region->bytes;
+    if (distance < least) least = distance, nearest = region;
+  }
+  if (!nearest) fail("crash", "%s address %#llx, which is in no tensor", verb, u64(at));
+  fail("wrong", "%s %llu bytes %s %s: at byte %td of %llu", verb, bytes,
+       at < nearest->first ? "before the start of" : "past the end of", nearest->name,
+       static_cast<const char*>(at) - nearest->first, nearest->bytes);
+}
+
+void check_atomic(const void* at, int bytes) {
+  const Block& block = *caller().block;
+  if (!is_shared(block, at, bytes)) check_elsewhere(block, at, bytes, "updates");
+}
+
+u32 shared_address(const void* pointer) {
+  const Block& block = *self->block;
+  const char* at = static_cast<const char*>(pointer);
+  if (block.static_shared.holds(at, 1)) return STATIC_SHARED + (at - block.static_shared.first);
+  return block.dynamic_address + (at - block.dynamic_shared.first);
+}
+
+char* shared_pointer(Block& block, u32 address, u32 bytes) {
+  if (address % bytes) fail("crash", "makes a misaligned %u-byte access to shared memory", bytes);
+  const bool dynamic = address >= block.dynamic_address;
+  const Span& span = dynamic ? block.dynamic_shared : block.static_shared;
+  char* at = span.first + (address - (dynamic ? block.dynamic_address : STATIC_SHARED));
+  if (!span.holds(at, bytes)) fail("crash", "uses address %#x, outside shared memory", address);
+  return at;
+}
+
+char* touch_shared(Fiber& fiber, u32 address, u32 bytes, bool writes) {
+  char* at = shared_pointer(*fiber.block, address, bytes);
+  watch(fiber, address, bytes, writes);
+  return at;
+}
+
+void stamp(Block& block, u32 address, u32 bytes, u32 time) {
+  for (u32 word = address / 4; word < (address + bytes) / 4; ++word) block.stamps[word] = time;
+}
+
+const char* read_async(u32 address, u32 issued, const char* reader) {
+  const char* at = shared_pointer(*self->block, address, 16);
+  for (u32 word = address / 4; word < address / 4 + 4; ++word) {
+    const u32 time = self->block->stamps[word];
+    if (time <= issued) continue;
+    fail("wrong", "has a %s read shared memory that %s", reader,
+         time == LOADING    ? "a copy is still writing: a wait is missing, or a release is early"
+         : time == UNFENCED ? "was written with no async proxy fence since"
+                            : "was written after it began: a wait or a barrier is missing");
+  }
+  return at;
+}
+
+void async_proxy_fence() {
+  for (u32 word : self->unfenced) {
+    if (u32& time = self->block->stamps[word]; time == UNFENCED) time = now;
+  }
+  self->unfenced.clear();
+}
+
+extern "C" {
+#define HOOKS(suffix, bytes, ...)                                                        \
+  void __tsan_read##suffix(const void* at __VA_ARGS__) { check(at, bytes, false); }      \
+  void __tsan_write##suffix(const void* at __VA_ARGS__) { check(at, bytes, true); }
+HOOKS(1, 1) HOOKS(2, 2) HOOKS(4, 4) HOOKS(8, 8) HOOKS(16, 16) HOOKS(_range, bytes, , u64 bytes)
+#undef HOOKS
+void __tsan_init() {}
+void __tsan_func_entry(void*) {}
+void __tsan_func_exit() {}
+
+struct TypeSite { const char* file; u32 line, column; const void* type; unsigned char log_alignment; };
+
+void __ubsan_handle_type_mismatch_v1(const TypeSite* site, u64) {
+  caller();
+  fail("crash", "makes a misaligned %d-byte access", 1 << site->log_alignment);
+}
+
+void __ubsan_handle_out_of_bounds(const void*, u64 index) {
+  caller();
+  fail("wrong", "uses the index %d, outside its array", int(index));
+}
+}
+
+}  // namespace emu

@@ -1,0 +1,1 @@
+"""The command line. Commands are imported only when they are run, so that --help stays quick."""

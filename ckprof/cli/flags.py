@@ -1,0 +1,40 @@
+"""click options made from the fields of a problem or of the settings."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+
+from ckprof.core.op import Op, Problem
+from ckprof.core.options import Option, Options
+from ckprof.core.problems import expand
+from ckprof.core.values import Switch
+
+
+def flags_for(options: Iterable[Option]) -> list[click.Parameter]:
+    """Values stay text, and absent ones None: the options' own kinds convert them."""
+    return [_flag(option) for option in options]
+
+
+def _flag(option: Option) -> click.Option:
+    if isinstance(option.kind, Switch):
+        default = "  [default: on]" if option.default else ""
+        names = [f"{option.flag}/--no-{option.flag[2:]}"]
+        return click.Option(names, default=None, help=option.help + default)
+    unset = option.default in (None, ())
+    return click.Option(
+        [option.flag],
+        metavar=option.kind.metavar,
+        multiple=option.kind.repeats,
+        help=option.help + ("" if unset else f"  [default: {option.kind.show(option.default)}]"),
+    )
+
+
+def given(owner: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[name] for name in owner.options() if values.get(name) not in (None, ())}
+
+
+def problems_from(op: Op[Any], values: Mapping[str, Any]) -> list[Problem]:
+    options = op.problem.options()
+    axes = {name: options[name].axis(text) for name, text in given(op.problem, values).items()}
+    return list(expand(op, axes))

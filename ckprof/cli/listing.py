@@ -1,0 +1,112 @@
+"""`ckprof list`. It needs no GPU and loads nothing of CUDA."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ckprof import ops
+from ckprof.cli.flags import flags_for, given, problems_from
+from ckprof.core.device import HOPPER
+from ckprof.core.op import Op, Problem
+from ckprof.core.problems import masked
+from ckprof.core.settings import Settings
+from ckprof.profiler.selection import check_filters, select, survey
+from ckprof.reports.terminal import Column, Table, Terminal, plural
+
+_SETTINGS = ("arch", "param_mask", "instance_index", "instance", "where")
+
+
+class _Ops(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(ops.summaries())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        op = ops.find(cmd_name)
+        options = [
+            *op.problem.options().values(),
+            *(Settings.options()[name] for name in _SETTINGS),
+        ]
+        return click.Command(
+            op.name,
+            callback=lambda **values: _list_op(op, values),
+            params=flags_for(options),
+            help=f"The instances and problems of {op.name}.",
+        )
+
+
+@click.group(
+    "list",
+    cls=_Ops,
+    invoke_without_command=True,
+    subcommand_metavar="[OP [PROBLEM FLAGS]]",
+    epilog="\b\nExample: ckprof list gemm --m 127 --n 128 --k 129 --arch sm_80",
+)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """List the ops; or an op's instances and problems; or, for one problem, which instances
+    support it, with their indexes, and why the others do not."""
+    if context.invoked_subcommand is None:
+        rows = [
+            {"op": name, "instances": str(len(ops.find(name).instances)), "computes": summary}
+            for name, summary in ops.summaries().items()
+        ]
+        _print(
+            Terminal(),
+            [Column("op"), Column("instances", right=True, spare=2), Column("computes")],
+            rows,
+        )
+
+
+def _list_op(op: Op[Any], values: dict[str, Any]) -> None:
+    settings, out = Settings.of(**given(Settings, values)), Terminal()
+    check_filters(op, settings)
+    problems = masked(problems_from(op, values), settings.param_mask)
+    if len(problems) == 1:
+        _list_instances(out, op, problems[0][1], settings)
+    else:
+        _list_problems(out, op, problems, settings)
+
+
+def _list_instances(out: Terminal, op: Op[Any], problem: Problem, settings: Settings) -> None:
+    arch = settings.arch or HOPPER
+    entries = select(survey(op, problem, arch), problem, settings)
+    out.paragraph(f"{op.name} {problem.label} on {arch}", "bold")
+    rows = [{"#": str(e.position), "instance": e.instance.name} for e in entries if not e.reason]
+    _print(out, [Column("#", right=True), Column("instance")], rows)
+    by_reason: dict[str, list[str]] = {}
+    for entry in entries:
+        if entry.reason:
+            by_reason.setdefault(entry.reason, []).append(entry.instance.name)
+    for reason, names in by_reason.items():
+        out.line()
+        out.paragraph(f"{plural(len(names), 'unsupported instance')}: {reason}")
+        for name in names:
+            out.line(f"    {name}", "dim")
+
+
+def _list_problems(
+    out: Terminal, op: Op[Any], problems: Sequence[tuple[int, Problem]], settings: Settings
+) -> None:
+    arch = settings.arch or HOPPER
+    chosen = [select(survey(op, problem, arch), problem, settings) for _, problem in problems]
+    out.line(f"instances of {op.name}; give one problem to see their indexes", "bold")
+    for name in dict.fromkeys(entry.instance.name for entries in chosen for entry in entries):
+        out.line(f"  {name}")
+    out.line()
+    rows = [
+        {
+            "bit": str(bit),
+            "mask": hex(1 << bit) if bit < 64 else "",
+            "problem": problem.label,
+            f"instances on {arch}": str(sum(not entry.reason for entry in entries)),
+        }
+        for (bit, problem), entries in zip(problems, chosen, strict=True)
+    ]
+    _print(out, [Column(title, right=title != "problem") for title in rows[0]], rows)
+
+
+def _print(out: Terminal, columns: list[Column], rows: list[dict[str, str]]) -> None:
+    table = Table(out, columns, rows)
+    for row in rows:
+        table.row(row)

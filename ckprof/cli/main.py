@@ -1,0 +1,67 @@
+"""The group of commands, and the one place where an error becomes an exit status."""
+
+import importlib
+from typing import Any
+
+import click
+
+from ckprof import __version__, ops
+from ckprof.core.errors import CkprofError, UsageError, suggest
+
+# Each is the `command` of a module here.
+_TOOLS = {
+    "list": ("listing", "Ops, or an op's instances and built-in problems."),
+    "doctor": ("doctor", "What this machine has, and how to mend what it lacks."),
+}
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*ops.summaries(), *_TOOLS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        name = cmd_name.replace("_", "-")
+        if name in _TOOLS:
+            tool: click.Command = importlib.import_module(f"ckprof.cli.{_TOOLS[name][0]}").command
+            return tool
+        if name not in ops.summaries():
+            raise UsageError(
+                f"there is no command {name!r}; {suggest(name, self.list_commands(ctx))}"
+            )
+        from ckprof.cli.profile import command_for
+
+        return command_for(ops.find(name))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Ops"):
+            formatter.write_dl(list(ops.summaries().items()))
+        with formatter.section("Tools"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _TOOLS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CkprofError as error:
+            from ckprof.reports.terminal import printable
+
+            click.echo(f"error: {printable(str(error))}", err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            ctx.exit(_INTERRUPTED)
+
+
+@click.group(
+    "ckprof",
+    cls=_Commands,
+    epilog="Example: ckprof gemm-fastgelu --m 49152 --n 3072",
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda token: token.replace("_", "-"),
+        "max_content_width": 100,
+    },
+)
+@click.version_option(__version__, prog_name="ckprof")
+def main() -> None:
+    """Compile, check and time every instance of a GPU kernel, and name the best."""

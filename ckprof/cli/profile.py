@@ -1,0 +1,41 @@
+"""`ckprof OP`: one command for each op in the registry."""
+
+from typing import Any
+
+import click
+
+from ckprof import ops
+from ckprof.cli.flags import flags_for, given, problems_from
+from ckprof.cli.run import OUTPUT_FLAGS, Run
+from ckprof.core.op import Op
+from ckprof.core.problems import masked
+from ckprof.core.settings import Settings
+from ckprof.core.task import Task
+from ckprof.profiler.selection import check_filters
+
+_SIZES_HELP = (
+    "Sizes take lists and inclusive ranges (384,768 or 768..3072..768), which multiply out. "
+    "With no size, the op's built-in problem list runs."
+)
+
+
+def command_for(op: Op[Any]) -> click.Command:
+    def profile(**values: Any) -> None:
+        settings = Settings.of(**given(Settings, values))
+        check_filters(op, settings)
+        problems = masked(problems_from(op, values), settings.param_mask)
+        tasks = [Task(bit, op, problem, settings) for bit, problem in problems]
+        with Run(tasks, values) as run:
+            run.locally(settings)
+        click.get_current_context().exit(run.conclude())
+
+    return click.Command(
+        op.name,
+        callback=profile,
+        params=[
+            *flags_for([*op.problem.options().values(), *Settings.options().values()]),
+            *OUTPUT_FLAGS,
+        ],
+        help=f"{ops.summaries().get(op.name, '')}\n\n{_SIZES_HELP}",
+        epilog=f"\b\nExample: ckprof {op.name} {op.example}",
+    )

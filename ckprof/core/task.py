@@ -1,0 +1,29 @@
+"""One entry of a problem list, with all that is needed to run it."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from ckprof.core.op import Op, Problem
+from ckprof.core.settings import Settings
+
+_CHANGE_THE_CHECK = ("full_size", "init", "seed", "load", "verify_repeat", "timeout")
+
+
+@dataclass(frozen=True)
+class Task:
+    bit: int  # its place in the list, for --param-mask
+    op: Op[Any]
+    problem: Problem
+    settings: Settings
+
+    @property
+    def label(self) -> str:
+        return f"{self.op.name} {self.problem.label}"
+
+    def command(self, instance: str, emulated_arch: str | None) -> str:
+        """A command line that runs one instance on the same data."""
+        kept = {name: getattr(self.settings, name) for name in _CHANGE_THE_CHECK}
+        backend = "emulator" if emulated_arch else "auto"
+        settings = Settings(instance=(instance,), backend=backend, arch=emulated_arch, **kept)
+        return shlex.join(["ckprof", self.op.name, *self.problem.flags(), *settings.flags()])

@@ -1,0 +1,1 @@
+"""The one loop: select, compile, verify, time."""

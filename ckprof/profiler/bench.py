@@ -1,0 +1,141 @@
+"""One problem's data on the device, on which plans are run and checked."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import psutil
+
+from ckprof.backends.base import Backend, Call
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.errors import MachineError
+from ckprof.core.fills import Fill, generate
+from ckprof.core.op import Problem, Sample
+from ckprof.core.plan import WORKSPACE, Plan
+from ckprof.core.settings import Settings
+from ckprof.core.tensor import Role, Tensor
+from ckprof.profiler import npy
+from ckprof.profiler.buffers import GUARD_BYTES, Buffer, footprint
+from ckprof.profiler.checker import Checker, Verdict
+from ckprof.profiler.reference import Reference, resident_bytes
+
+# Surrounds the time in which a candidate's own kernels run.
+Watch: TypeAlias = Callable[[], AbstractContextManager[None]]
+
+_HEADROOM = 0.85  # of free memory; the rest is for workspaces, graphs and code
+
+
+def require_room(needed: int, available: int, what: str) -> None:
+    if needed > available:
+        raise MachineError(
+            f"this problem needs {needed / 1e9:,.1f} GB of {what} memory, past the limit of "
+            f"{available / 1e9:,.1f} GB that is free; use a smaller one"
+        )
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A plan on a bench: its calls for each set of buffers."""
+
+    setup: list[list[Call]]
+    steps: list[list[Call]]
+    workspace: Buffer | None
+
+
+class Bench:
+    def __init__(
+        self,
+        backend: Backend,
+        pool: Executor,
+        problem: Problem,
+        settings: Settings,
+        *,
+        fill: Fill,
+        bounds: frozenset[str],
+        sets: int,
+    ) -> None:
+        """`sets` is a wish, which memory may cut."""
+        self._backend, self.problem = backend, problem
+        # compute-sanitizer sees a stray access only if no guard band takes it.
+        self._guard = 0 if settings.debug else GUARD_BYTES
+        tensors = problem.tensors()
+        free, least = backend.free_bytes(), footprint(tensors)
+        require_room(least, free, "host" if backend.device.emulated else "GPU")
+        on_host = sum(
+            t.nbytes + (t.span_bytes if t.span > t.count else 0) for t in tensors if t.is_read
+        )
+        on_host += problem.reference_bytes + least * backend.device.emulated
+        require_room(on_host, psutil.virtual_memory().available, "host")
+        room = int(free * _HEADROOM) - least
+        reference_bytes = resident_bytes(problem, len(bounds)) * settings.verify
+        resident = reference_bytes <= room
+        self.sets = max(1, min(sets, (room - reference_bytes * resident) // max(least, 1)))
+
+        loaded = {} if fill is Fill.EXACT else npy.load_inputs(problem, dict(settings.load))
+        self._inputs = {
+            t.name: loaded[t.name] if t.name in loaded else generate(t, fill, settings.seed, pool)
+            for t in tensors
+            if t.is_read
+        }
+        self._buffers = {
+            t.name: Buffer(backend, t, self._inputs.get(t.name), self.sets, self._guard)
+            for t in tensors
+        }
+        self._reference = self._checker = None
+        if settings.verify:
+            sample = Sample(self._inputs, None if loaded else fill, bounds)
+            self._reference = Reference(backend, problem, sample, pool, resident=resident)
+            self._checker = Checker(backend, self._buffers, self._reference)
+        self._clean = True
+
+    @property
+    def works_in_place(self) -> bool:
+        return any(buffer.tensor.role is Role.IN_PLACE for buffer in self._buffers.values())
+
+    def bind(self, plan: Plan, sets: int = 1) -> Bound:
+        places = {name: buffer.place for name, buffer in self._buffers.items()}
+        workspace = None
+        if plan.workspace_bytes:
+            # Only what setup prepares is data, which has to rotate.
+            own_sets = sets if plan.setup else 1
+            tensor = Tensor(WORKSPACE, DType.BYTE, (plan.workspace_bytes,), Role.SCRATCH)
+            workspace = Buffer(self._backend, tensor, None, own_sets, self._guard)
+            addresses = list(workspace.place.addresses) * (sets // own_sets)
+            places[WORKSPACE] = workspace.place._replace(addresses=addresses)
+        setup, steps = (
+            [
+                list(calls)
+                for calls in zip(*(self._backend.bind(s, places, sets) for s in part), strict=True)
+            ]
+            for part in (plan.setup, plan.steps)
+        )
+        return Bound(setup, steps, workspace)
+
+    def trial(
+        self, calls: list[Call], workspace: Buffer | None, bound: str, watch: Watch
+    ) -> Verdict:
+        """Runs `calls` on fresh inputs and poisoned outputs, and checks set 0."""
+        for buffer in self._buffers.values():
+            if not self._clean or buffer.tensor.role is Role.IN_PLACE:
+                buffer.restore()
+        if self._checker:
+            self._checker.poison()
+        self._clean = False
+        with watch():
+            for call in calls:
+                call()
+            self._backend.synchronize()
+        verdict = self._checker.check(bound, workspace) if self._checker else Verdict(None, [])
+        self._clean = not verdict.faults
+        return verdict
+
+    def arrays(self) -> Mapping[str, Array]:
+        """Inputs, outputs and references, under the names that --save gives them."""
+        arrays = dict(self._inputs)
+        for name, buffer in self._buffers.items():
+            if buffer.tensor.is_written:
+                arrays[f"{name}.out" if name in self._inputs else name] = buffer.read()
+        expected = self._reference.read() if self._reference else {}
+        return arrays | {f"{name}.expected": values for name, values in expected.items()}

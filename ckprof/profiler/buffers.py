@@ -1,0 +1,77 @@
+"""A tensor in device memory: sets of storage, each between guard bands."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ckprof.backends.base import Backend, Place
+from ckprof.core.dtypes import Array
+from ckprof.core.plan import round_up
+from ckprof.core.tensor import Role, Tensor
+
+GUARD_BYTES = 4096
+_NAN_BYTE = 0xFF  # around inputs, so that a stray read spoils the result
+_MARK_BYTE = 0xA5  # around outputs, where a stray NaN must show too
+
+
+def slot_bytes(tensor: Tensor, guard: int = GUARD_BYTES) -> int:
+    return round_up(tensor.span_bytes, 256) + 2 * guard if guard else tensor.span_bytes
+
+
+def footprint(tensors: Iterable[Tensor]) -> int:
+    """The least device memory: one set, and the pristine copy of each input."""
+    return sum(slot_bytes(tensor) * (1 + tensor.is_read) for tensor in tensors)
+
+
+class Buffer:
+    """Set 0 is the one that is checked. Padding holds the guards' byte too."""
+
+    def __init__(
+        self, backend: Backend, tensor: Tensor, values: Array | None, sets: int, guard: int
+    ) -> None:
+        self._backend, self.tensor, self.guard = backend, tensor, guard
+        self.guard_byte = _NAN_BYTE if tensor.role is Role.INPUT else _MARK_BYTE
+        self.slot_bytes = slot_bytes(tensor, guard)
+        self._memory = backend.allocate(self.slot_bytes * sets)
+        self.slot = self._memory.ptr
+        self.address = self.slot + guard
+        addresses = [self.address + i * self.slot_bytes for i in range(sets)]
+        self.place = Place(addresses, tensor.span_bytes)
+        self.pristine = None if values is None else backend.allocate(self.slot_bytes)
+        if self.pristine and values is not None:
+            backend.fill(self.pristine.ptr, self.guard_byte, self.slot_bytes)
+            backend.upload(self.pristine.ptr + guard, self._padded(values))
+        self.restore()
+        filled = 1
+        while filled < sets:
+            more = min(filled, sets - filled)
+            backend.copy(self.slot + filled * self.slot_bytes, self.slot, more * self.slot_bytes)
+            filled += more
+
+    def restore(self) -> None:
+        if self.pristine:
+            self._backend.copy(self.slot, self.pristine.ptr, self.slot_bytes)
+        else:
+            self._backend.fill(self.slot, self.guard_byte, self.slot_bytes)
+
+    def read(self) -> Array:
+        storage = np.empty(self.tensor.span, self.tensor.dtype.numpy)
+        return self._elements(self._backend.download(self.address, storage)).reshape(
+            self.tensor.shape
+        )
+
+    def element(self, index: int) -> Array:
+        offset = np.dot(np.unravel_index(index, self.tensor.extents), self.tensor.strides)
+        address = self.address + int(offset) * self.tensor.dtype.size
+        return self._backend.download(address, np.empty((), self.tensor.dtype.numpy))
+
+    def _padded(self, values: Array) -> Array:
+        if self.tensor.span == self.tensor.count:
+            return values
+        storage = np.full(self.tensor.span_bytes, self.guard_byte, np.uint8).view(values.dtype)
+        self._elements(storage)[...] = values.reshape(self.tensor.extents)
+        return storage
+
+    def _elements(self, storage: Array) -> Array:
+        strides = [stride * storage.itemsize for stride in self.tensor.strides]
+        return np.ndarray(self.tensor.extents, storage.dtype, storage, strides=strides)

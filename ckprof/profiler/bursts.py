@@ -1,0 +1,83 @@
+"""One timed burst of a plan: a graph over rotating sets of buffers."""
+
+import itertools
+import time
+
+from ckprof.backends.base import Timer
+from ckprof.core.device import Device
+from ckprof.core.op import Problem
+from ckprof.core.plan import Plan, ceil_div
+from ckprof.core.settings import Settings
+from ckprof.profiler.bench import Bench, Watch
+from ckprof.profiler.checker import Verdict
+
+_MOST_SETS = 64
+_MOST_LAUNCHES = 64  # in one graph
+_BURST_SECONDS = 1e-3  # long enough for the events' resolution, too short to reach the power limit
+_SUSTAINED_SECONDS = 0.1
+_MOST_REST = 2e-3
+
+
+def sets_wanted(problem: Problem, device: Device, settings: Settings) -> int:
+    """Enough that a set has left the L2 by its next turn."""
+    if settings.cache == "hot":
+        return 1
+    return min(_MOST_SETS, 2 + 2 * device.l2_bytes // _touched_bytes(problem))
+
+
+def _touched_bytes(problem: Problem) -> int:
+    return min(problem.bytes, sum(tensor.nbytes for tensor in problem.tensors()))
+
+
+class Burst:
+    def __init__(
+        self,
+        timer: Timer,
+        device: Device,
+        bench: Bench,
+        plan: Plan,
+        settings: Settings,
+        watch: Watch,
+    ) -> None:
+        self._timer, self._bench, self._watch = timer, bench, watch
+        self._rests = not settings.sustained
+        sets = bench.sets
+        self._bound = bench.bind(plan, sets)
+        rotation = sets * _touched_bytes(bench.problem)
+        self._flush = settings.cache == "cold" and (sets == 1 or rotation <= 2 * device.l2_bytes)
+        with watch():
+            for call in itertools.chain(*self._bound.setup):
+                call()
+            rough = timer.seconds(self._bound.steps[0])
+        if settings.sustained:
+            wanted = settings.repeat or round(_SUSTAINED_SECONDS / rough)
+        else:
+            wanted = settings.repeat or min(_MOST_LAUNCHES, round(_BURST_SECONDS / rough))
+        # After a flush a set is cold only once.
+        laps = 1 if self._flush else max(1, min(wanted, _MOST_LAUNCHES) // sets)
+        self._launches = laps * sets
+        self._replays = (
+            ceil_div(wanted, self._launches) if settings.repeat or settings.sustained else 1
+        )
+        self._replays = max(1, self._replays)
+        self._graph = timer.capture([*itertools.chain(*self._bound.steps)] * laps)
+        warmups = 1 if settings.warmup is None else ceil_div(settings.warmup, self._launches)
+        with watch():
+            timer.seconds([self._graph] * warmups)
+
+    def seconds_a_launch(self) -> float:
+        with self._watch():
+            if self._flush:
+                replays = range(self._replays)
+                seconds = sum(self._timer.seconds([self._graph], flush=True) for _ in replays)
+            else:
+                seconds = self._timer.seconds([self._graph] * self._replays)
+        if self._rests and seconds > _BURST_SECONDS / 2:
+            time.sleep(min(seconds, _MOST_REST))
+        return seconds / (self._launches * self._replays)
+
+    def check(self, bound: str) -> Verdict:
+        """Of the very graph that was timed, unless it would update its inputs more than once."""
+        once = self._bench.works_in_place and self._launches > self._bench.sets
+        calls = self._bound.steps[0] if once else [self._graph]
+        return self._bench.trial(calls, self._bound.workspace, bound, self._watch)

@@ -1,0 +1,70 @@
+"""Tensors in NumPy's file format, for --load and --save."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.errors import UsageError, suggest
+from ckprof.core.op import Problem
+from ckprof.core.tensor import Tensor
+from ckprof.core.values import quoted
+
+
+def load_inputs(problem: Problem, paths: Mapping[str, str]) -> dict[str, Array]:
+    inputs = {tensor.name: tensor for tensor in problem.tensors() if tensor.is_read}
+    for name in paths.keys() - inputs.keys() - set(problem.unread_inputs()):
+        raise UsageError(f"--load: there is no input {quoted(name)}; {suggest(name, inputs)}")
+    return {
+        name: _load(Path(paths[name]).expanduser(), inputs[name]) for name in inputs.keys() & paths
+    }
+
+
+def _load(path: Path, tensor: Tensor) -> Array:
+    try:
+        stored = np.lib.format.open_memmap(path, "r")
+    except OSError as error:
+        raise UsageError(f"--load: cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # a damaged header fails in several ways
+        raise UsageError(
+            f"--load: {path} is not a whole .npy file of numbers ({error}); "
+            "write it with numpy.save, without pickled objects"
+        ) from None
+    if stored.shape != tensor.shape:
+        raise UsageError(
+            f"--load: {path} has the shape {stored.shape}, but {tensor.name} is {tensor.shape}; "
+            "give the sizes that match it"
+        )
+    wanted = tensor.dtype.numpy
+    if stored.dtype.kind == wanted.kind == "V" and stored.dtype == f"V{wanted.itemsize}":
+        return np.array(stored, order="C").view(wanted)  # how numpy.save writes ml_dtypes' types
+    if stored.dtype.kind not in "biuf":
+        raise UsageError(f"--load: {path} holds {stored.dtype}, not real numbers")
+    with np.errstate(all="ignore"):
+        values = np.array(stored, wanted, order="C")
+        if np.any(np.isfinite(stored) & ~np.isfinite(values)):
+            raise UsageError(f"--load: {path} holds values too large for {tensor.dtype}")
+    return values
+
+
+def save(folder: str, arrays: Mapping[str, Array]) -> None:
+    with writing_into(folder, "--save") as path:
+        for name, values in arrays.items():
+            np.save(path / f"{name}.npy", readable(values))
+
+
+def readable(values: Array) -> Array:
+    """A type that NumPy itself lacks, widened without loss."""
+    return values.astype(DType.FP32.numpy) if values.dtype.kind == "V" else values
+
+
+@contextmanager
+def writing_into(folder: str, flag: str) -> Iterator[Path]:
+    try:
+        path = Path(folder).expanduser()
+        path.mkdir(parents=True, exist_ok=True)
+        yield path
+    except OSError as error:
+        raise UsageError(f"{flag}: cannot write into {folder}: {error.strerror or error}") from None

@@ -1,0 +1,59 @@
+"""The order and number of timing rounds. It knows no device.
+
+A GPU's clock follows its power draw, so timing candidates one after another favours the first.
+Here each round gives every contender one short burst, in shuffled order.
+"""
+
+import random
+import statistics
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+_OPEN_ROUNDS = 3  # for everyone
+_LEADER_ROUNDS = 9
+_MOST_ROUNDS = 21  # while a leader is noisier than _QUIET
+_QUIET = 0.003
+_CLEAR_LOSS = 1.04
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median
+    noise: float  # half the interquartile range over the median
+    rounds: int
+
+
+def race(groups: Mapping[K, str], burst: Callable[[K], float | None], seed: int) -> dict[K, Timing]:
+    """Candidates drop out only against their own group. A burst of None withdraws one."""
+    samples: dict[K, list[float]] = {key: [] for key in groups}
+    contenders, shuffler = list(groups), random.Random(seed)
+    for finished in range(1, _MOST_ROUNDS + 1):
+        shuffler.shuffle(contenders)
+        for key in contenders:
+            seconds = burst(key)
+            if seconds is None:
+                del samples[key]
+            else:
+                samples[key].append(seconds)
+        contenders = [key for key in contenders if key in samples]
+        if finished < _OPEN_ROUNDS:
+            continue
+        timings = {key: _summarise(samples[key]) for key in contenders}
+        leaders: dict[str, Timing] = {}
+        for key, timing in timings.items():
+            leaders[groups[key]] = min(timing, leaders.get(groups[key], timing))
+        # Even its best burst has to lose: noise only ever adds time.
+        contenders = [
+            key
+            for key in contenders
+            if min(samples[key]) <= _CLEAR_LOSS * leaders[groups[key]].seconds
+        ]
+        if finished >= _LEADER_ROUNDS and all(t.noise <= _QUIET for t in leaders.values()):
+            break
+    return {key: _summarise(seconds) for key, seconds in samples.items()}
+
+
+def _summarise(seconds: list[float]) -> Timing:
+    low, median, high = statistics.quantiles(seconds, method="inclusive")
+    return Timing(median, (high - low) / 2 / median, len(seconds))

@@ -1,0 +1,91 @@
+"""Which instances support a problem, and which of those the settings ask for."""
+
+import itertools
+import random
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from ckprof.core.device import Device
+from ckprof.core.errors import UsageError, suggest
+from ckprof.core.op import Instance, Op, Problem
+from ckprof.core.settings import Settings
+from ckprof.core.values import quoted
+
+
+class Entry(NamedTuple):
+    instance: Instance[Any]
+    position: int | None  # the instance index: its place among those that support the problem
+    reason: str | None  # why it does not
+
+
+def survey(op: Op[Any], problem: Problem, arch: str) -> list[Entry]:
+    """Depends on problem and architecture alone, so that every backend numbers alike."""
+    model, positions = Device.modelled(arch), itertools.count()
+
+    def entry(instance: Instance[Any]) -> Entry:
+        reason = instance.unsupported(problem, arch)
+        if not reason and not problem.is_empty:
+            limits = (
+                launch.exceeded_limit(arch) for launch in instance.plan(problem, model).launches
+            )
+            reason = next(filter(None, limits), None)
+        return Entry(instance, None if reason else next(positions), reason)
+
+    return [entry(instance) for instance in op.instances]
+
+
+def check_filters(op: Op[Any], settings: Settings) -> None:
+    """Refuses a filter that no problem could meet."""
+    names = [instance.name for instance in op.instances]
+    for glob in settings.instance:
+        if not any(fnmatchcase(name, glob) for name in names):
+            raise UsageError(
+                f"--instance {quoted(glob)} matches no instance; see `ckprof list {op.name}`"
+            )
+    for name, values in settings.where:
+        known = dict.fromkeys(key for instance in op.instances for key in instance.params)
+        if name not in known:
+            raise UsageError(
+                f"--where: there is no parameter {quoted(name)}; {suggest(name, known)}"
+            )
+        taken = dict.fromkeys(_text(i.params[name]) for i in op.instances if name in i.params)
+        for value in _wanted(values) - taken.keys():
+            raise UsageError(
+                f"--where: no instance has {name}={quoted(value)}; {suggest(value, taken)}"
+            )
+
+
+def select(entries: Sequence[Entry], problem: Problem, settings: Settings) -> list[Entry]:
+    """Unsupported entries that pass the filters stay, so that their reasons can be shown."""
+    kept = [entry for entry in entries if _passes(entry, settings)]
+    if settings.sample is None:
+        return kept
+    # Seeded by the problem too, so that a sweep spreads over all the instances.
+    supported = [entry for entry in kept if entry.position is not None]
+    random.Random(f"{settings.seed} {problem.label}").shuffle(supported)
+    families: dict[str, list[Entry]] = {}
+    for entry in supported:
+        families.setdefault(entry.instance.family, []).append(entry)
+    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*families.values())))
+    sampled = {entry.position for entry in itertools.islice(in_turn, settings.sample)}
+    return [entry for entry in kept if entry.position in sampled or not supported]
+
+
+def _passes(entry: Entry, settings: Settings) -> bool:
+    instance = entry.instance
+    return (
+        settings.instance_index in (-1, entry.position)
+        and any(fnmatchcase(instance.name, glob) for glob in settings.instance or ["*"])
+        and all(
+            _text(instance.params.get(name)) in _wanted(texts) for name, texts in settings.where
+        )
+    )
+
+
+def _wanted(values: str) -> set[str]:
+    return {_text(value.strip()) for value in values.split(",")}
+
+
+def _text(value: object) -> str:
+    return str(value).lower()

@@ -1,0 +1,170 @@
+"""Records as a person reads them: one problem ranked, or a list with a row for each."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ckprof.core.errors import Status
+from ckprof.core.record import Record, Result
+from ckprof.core.task import Task
+from ckprof.reports.terminal import Column, Table, Terminal, figure, plural
+
+_PASSED = {"full": "ok", "reduced": "reduced", "none": "unchecked"}
+_LOG_LINES = 12  # of a compiler's log, unless --verbose
+
+
+def describe_device(record: Record) -> str:
+    if record.backend == "emulator":
+        return f"the emulator ({record.device['arch']})"
+    return f"{record.device['name']} ({record.device['arch']})"
+
+
+def print_ranking(out: Terminal, task: Task, record: Record, *, verbose: bool) -> None:
+    """The slowest first, so that the best ends up beside the prompt."""
+    out.paragraph(f"{task.label} on {describe_device(record)}", "bold")
+    if record.checked_problem:
+        smaller = task.op.problem.of(**record.checked_problem).label
+        out.paragraph(f"checked at the reduced shape {smaller}; --full-size runs all of it")
+    out.line()
+    best = record.best
+    results = [*record.tested, *(r for r in record.baselines if r.status is Status.OK)]
+    results.sort(key=lambda r: (r.status is Status.OK, -(r.time_us or 0)))
+    rows = [_ranking_row(record, result) for result in results]
+    if rows:
+        columns = [
+            Column("#", right=True),
+            Column("instance"),
+            *(Column(title, right=True) for title in ("time us", "noise", "TFLOPS", "GB/s")),
+            Column("check"),
+            Column("error/bound", right=True, spare=2),
+            Column("registers", right=True, spare=2),
+            Column("spilled", right=True, spare=3),
+        ]
+        table = Table(out, [c for c in columns if any(row[c.title] for row in rows)], rows)
+        for result, row in zip(results, rows, strict=True):
+            plain = "cyan" if result.index is None else "bold green" if result is best else None
+            table.row(row, "red" if result.status.failed else plain)
+        out.line()
+    print_unsupported(out, record, verbose=verbose or not record.tested)
+    for notice in baseline_notices(record):
+        out.paragraph(notice)
+    print_failures(out, task, record, verbose=verbose)
+    if best and any(_is_tied(record, result) for result in record.tested):
+        out.line("= marks instances within noise of the best")
+    out.paragraph(_conclusion(record), "bold")
+
+
+def _is_tied(record: Record, result: Result) -> bool:
+    best = record.best
+    return bool(best and result is not best and result.index is not None and result.ties_with(best))
+
+
+def _ranking_row(record: Record, result: Result) -> dict[str, str]:
+    def shown(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    passed = _PASSED[record.verified]
+    return {
+        "#": "=" * _is_tied(record, result) + shown(result.index, "d"),
+        "instance": result.name,
+        "time us": figure(result.time_us) if result.time_us else "",
+        "noise": shown(result.noise, ".1%"),
+        "TFLOPS": figure(result.tflops) if result.tflops else "",
+        "GB/s": figure(result.gbps) if result.gbps else "",
+        "check": passed if result.status is Status.OK else result.status,
+        "error/bound": shown(result.error, ".3g" if result.status.failed else ".2f"),
+        "registers": shown(result.registers, "d"),
+        "spilled": shown(result.spill_bytes or None, "d"),
+    }
+
+
+def _conclusion(record: Record) -> str:
+    best, tested, failed = record.best, len(record.tested), len(record.failures)
+    if not tested:
+        return "nothing was tested: no chosen instance supports this problem"
+    if best is None:
+        verb = "ran unchecked" if record.verified == "none" else "passed"
+        why = "emulated, so not timed" if record.backend == "emulator" else "not timed"
+        return f"{tested - failed} of {plural(tested, 'instance')} {verb}; {why}"
+    rival = record.rival
+    ratio = f", {record.speedup(rival):.2f}x {rival.name}" if rival else ""
+    unchecked = ", unchecked" * (record.verified == "none")
+    return f"best: #{best.index} {best.name}, {figure(best.time_us)} us{ratio}{unchecked}"
+
+
+def print_unsupported(out: Terminal, record: Record, *, verbose: bool) -> None:
+    unsupported = [r for r in record.instances if r.status is Status.UNSUPPORTED]
+    if unsupported:
+        out.line(
+            plural(len(unsupported), "unsupported instance")
+            + (":" if verbose else "; --verbose says why")
+        )
+    for result in unsupported if verbose else ():
+        out.paragraph(f"{result.name}: {result.reason}", indent="  ")
+
+
+def baseline_notices(record: Record) -> list[str]:
+    names_by_reason: dict[str | None, list[str]] = {}
+    for result in record.baselines:
+        if result.status is not Status.OK:
+            names_by_reason.setdefault(result.reason, []).append(result.name)
+    return [
+        f"no {' or '.join(names)} baseline: {reason}" for reason, names in names_by_reason.items()
+    ]
+
+
+def print_failures(out: Terminal, task: Task, record: Record, *, verbose: bool) -> None:
+    arch = record.device["arch"] if record.backend == "emulator" else None
+    for result in record.failures:
+        lines = (result.reason or "").splitlines()
+        if not verbose and len(lines) > _LOG_LINES:
+            lines[_LOG_LINES:] = ["(--verbose shows the rest)"]
+        out.paragraph(f"{result.name}: {result.status}", "red")
+        out.paragraph("\n".join(lines), indent="  ")
+        out.line(f"  {task.command(result.name, arch)}")
+
+
+class ProblemTable:
+    """What the problems have in common goes in the heading, to leave room for the rest."""
+
+    def __init__(self, out: Terminal, tasks: Sequence[Task], first: Record) -> None:
+        self._out = out
+        labels = [task.label.split() for task in tasks]
+        counts = Counter(word for label in labels for word in set(label))
+        self._common = [word for word in labels[0] if counts[word] == len(tasks)]
+        out.paragraph(f"{' '.join(self._common)} on {describe_device(first)}".strip(), "bold")
+        out.line()
+        columns = [Column("bit", len(str(tasks[-1].bit)), right=True), Column("problem")]
+        if first.backend != "emulator" and any(task.settings.time for task in tasks):
+            ops = {task.op.name: task.op for task in tasks}.values()
+            computes = any(task.problem.flops for task in tasks)
+            columns += [
+                Column("best", max(len(i.name) for op in ops for i in op.instances)),
+                Column("time us", right=True),
+                Column("noise", right=True, spare=3),
+                *[Column("TFLOPS", right=True, spare=1)] * computes,
+                Column("GB/s", 5, right=True, spare=1 + computes),
+                Column("ratio", right=True),
+                Column("to", 8, spare=2),
+            ]
+        rows = [{"problem": self._name(label)} for label in labels]
+        self._table = Table(out, [*columns, Column("check", 6)], rows)
+
+    def _name(self, label: list[str]) -> str:
+        return " ".join(word for word in label if word not in self._common)
+
+    def add(self, task: Task, record: Record) -> None:
+        best, rival, failed = record.best, record.rival, len(record.failures)
+        row = {"bit": str(task.bit), "problem": self._name(task.label.split())}
+        if failed:
+            row["check"] = f"{failed} failed"
+        else:
+            row["check"] = (
+                f"{len(record.tested)} {_PASSED[record.verified]}" if record.tested else "none"
+            )
+        if best:
+            cells = _ranking_row(record, best)
+            row = cells | row | {"best": best.name}
+        if best and rival:
+            row |= {"ratio": f"{record.speedup(rival):.2f}x", "to": rival.name}
+        self._table.row(row, "red" if failed else None)
+        self._out.flush()
