@@ -1,6 +1,7 @@
 """Symbolic arguments to the bytes that a kernel takes, for all sets of buffers at once."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ def pack(
             maps = (encode(argument, address) for address in places[tensor].addresses[:sets])
             return np.frombuffer(bytearray().join(maps), _TENSOR_MAP)
         case tuple():
-            members = [pack(member, places, sets, encode) for member in argument]
+            fields: tuple[Any, ...] = argument
+            members = [pack(field, places, sets, encode) for field in fields]
             struct = np.zeros(sets, np.dtype([("", m.dtype) for m in members], align=True))
             for name, member in zip(struct.dtype.names or (), members, strict=True):
                 struct[name] = member

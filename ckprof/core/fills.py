@@ -77,7 +77,7 @@ def _draw(tensor: Tensor, fill: Fill, random: np.random.Generator, first: int, c
             return np.full(count, 6.0796738e-5 if weights else 65280.0)
         case Fill.EXACT:
             drawn = random.integers(-8, 8, count, np.int8)
-            return np.add(drawn, drawn >= 0)
+            return np.where(drawn < 0, drawn, drawn + 1)
         case Fill.RAND_INT:
             least, most = (-2, 2) if tensor.dtype.size == 2 else (1, 10)
             drawn = random.integers(least, most + 1, count, np.int8)

@@ -31,7 +31,7 @@ class Result:
 
     def failing(self, status: Status, reason: str) -> "Result":
         index = None if status is Status.UNSUPPORTED else self.index
-        untimed = dict.fromkeys(["time_us", "noise", "rounds", "gbps", "tflops"])
+        untimed: dict[str, Any] = dict.fromkeys(["time_us", "noise", "rounds", "gbps", "tflops"])
         return replace(self, index=index, status=status, reason=reason, **untimed)
 
     def ties_with(self, other: "Result") -> bool:

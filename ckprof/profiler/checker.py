@@ -12,7 +12,6 @@ from ckprof.core.dtypes import Array, DType
 from ckprof.core.plan import Argument, Kernel, Launch, ceil_div
 from ckprof.core.tensor import Role, Tensor
 from ckprof.profiler.buffers import Buffer
-from ckprof.profiler.npy import readable
 from ckprof.profiler.reference import Piece, Reference, value_type
 
 KERNELS = {
@@ -78,8 +77,8 @@ class Checker:
         )
         place = ", ".join(map(str, np.unravel_index(index, piece.tensor.shape)))
         excess = f" ({ratio:.3g} times its bound)" if math.isfinite(ratio) else ""
-        got = readable(buffer.element(index))
-        return f"{piece.tensor.name}[{place}], is {got!s} for {readable(expected)!s}{excess}"
+        got, wanted = (f"{value.item():.8g}" for value in (buffer.element(index), expected))
+        return f"{piece.tensor.name}[{place}], is {got} for {wanted}{excess}"
 
     def _find_changes(self, buffers: Sequence[Buffer]) -> list[str]:
         self._clear()

@@ -17,7 +17,8 @@ _TWINS = Path(__file__).with_name("include")
 _RUNTIME = Path(__file__).with_name("runtime")
 _FLAGS = ("-std=c++17", "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-threadsafe-statics", "-w")
 _RUNTIME_FLAGS = ("-O3", "-fno-semantic-interposition", "-fvisibility-inlines-hidden")
-_KERNEL_FLAGS = ("-O1", "-g1", "-fno-gnu-unique", "-nostdlib")
+# addr2line misreads file names in DWARF 5.
+_KERNEL_FLAGS = ("-O1", "-gdwarf-4", "-g1", "-fno-gnu-unique", "-nostdlib")
 _WATCHED = "-fsanitize=thread,alignment,bounds"
 _DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\(.*?\)\s)?([^;]*?)(\w+)\s*\[\s*\]"

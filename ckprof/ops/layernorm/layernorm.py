@@ -7,7 +7,7 @@ import numpy as np
 
 from ckprof.core.device import Device
 from ckprof.core.op import Instance
-from ckprof.core.plan import Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
 from ckprof.ops.layernorm.problem import Layernorm
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -68,10 +68,12 @@ class RowPerGroup(Instance[Layernorm]):
             rms=problem.rms,
         )
         present = {tensor.name for tensor in problem.tensors()}
-        argument = (
+        argument: Argument = (
             *(Pointer(name if name in present else None) for name in _POINTERS),
             np.int64(problem.row_stride or problem.n),
-            *(problem.m, problem.n, float(problem.epsilon)),
+            problem.m,
+            problem.n,
+            float(problem.epsilon),
         )
         grid = (ceil_div(problem.m, self.rows_per_block),)
         return Plan((Launch(kernel, grid, (self.threads,), (argument,)),))

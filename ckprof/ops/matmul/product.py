@@ -60,7 +60,7 @@ class Product:
     def argument(self) -> Argument:
         return (
             *map(_matrix, (self.a.tensor, self.b.tensor, self.c, self.d)),
-            Pointer(self.bias and self.bias.name),
+            Pointer(self.bias.name if self.bias else None),
             *(self.m, self.n, self.k, self.batches),
             *(float(self.alpha), float(self.beta), ACTIVATIONS.index(self.activation)),
         )

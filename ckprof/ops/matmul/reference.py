@@ -27,8 +27,8 @@ def chunks(p: Product, sample: Sample) -> Iterator[Chunk]:
     b = (b.swapaxes(-1, -2) if p.b.k_major else b)[..., : p.k, :]
     scaled_norms = _sum_factor(p, sample.fill) * abs(p.alpha) * _norms(b, "...kn,...kn->...n")
     b, scaled_norms = _batched(b, p.batches), _batched(scaled_norms[..., None, :], p.batches)
-    c = p.c and matrices("c")
-    bias = p.bias and sample.inputs["bias"].astype(np.float64)
+    c = matrices("c") if p.c else None
+    bias = sample.inputs["bias"].astype(np.float64) if p.bias else None
 
     def chunk(batch: int, rows: slice) -> list[Expected]:
         # In place where it can be: these passes cost more than the product itself.

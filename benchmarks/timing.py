@@ -1,0 +1,58 @@
+"""How well the timer itself measures. On a GPU: python -m benchmarks.timing"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ckprof import ops
+from ckprof.core.op import Instance
+from ckprof.core.plan import Kernel, Launch, Plan
+from ckprof.core.settings import Settings
+from ckprof.profiler.profiler import Profiler
+
+
+@dataclass(frozen=True)
+class Spin(Instance):
+    family = "spin"
+    nanoseconds: int
+    name = property(lambda self: f"spin_{self.nanoseconds}")
+
+    def plan(self, problem, device):
+        kernel = Kernel(Path(__file__).with_name("spin.cu"), "spin")
+        return Plan((Launch(kernel, (1,), (32,), (self.nanoseconds,)),))
+
+
+@dataclass(frozen=True)
+class Again(Instance):
+    family = "again"
+    original: Instance
+    number: int
+    name = property(lambda self: f"again_{self.number}")
+
+    def plan(self, problem, device):
+        return self.original.plan(problem, device)
+
+
+def main():
+    with Profiler(Settings(backend="cuda")) as profiler:
+
+        def times(op, instances, problem, **settings):
+            settings = Settings(baselines=False, **settings)
+            record = profiler.profile(replace(op, instances=instances), problem, settings)
+            return [result.time_us for result in record.tested]
+
+        op = ops.find("layernorm")
+        short, long = times(op, (Spin(2000), Spin(4000)), op.problem(m=1, n=1), verify=False)
+        print(f"spins of 2 and 4 us: {short:.3f} and {long:.3f} us, {long - short:.3f} apart")
+
+        op = ops.find("gemm-fastgelu")
+        problem = op.problem(m=49152, n=3072)
+        best = profiler.profile(op, problem, Settings(baselines=False)).best
+        winner = next(instance for instance in op.instances if instance.name == best.name)
+        eight = times(op, tuple(Again(winner, number) for number in range(8)), problem)
+        print(f"{best.name} eight times: {eight} us, spread {max(eight) / min(eight) - 1:.2%}")
+
+
+if __name__ == "__main__":
+    from benchmarks import timing  # under its own name, by which the worker finds the instances
+
+    timing.main()

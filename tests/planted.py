@@ -1,0 +1,109 @@
+"""Ops whose kernels have faults planted in them. The worker imports this module too."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ckprof import ops
+from ckprof.core.dtypes import DType
+from ckprof.core.op import STANDARD, Expected, Instance, Op, Problem
+from ckprof.core.options import option
+from ckprof.core.plan import Kernel, Launch, Plan, Pointer
+from ckprof.core.tensor import Role, Tensor
+from ckprof.core.values import Switch
+
+KERNELS = Path(__file__).with_name("kernels")
+SIZE = 64
+
+
+@dataclass(frozen=True)
+class Move(Problem):
+    in_place: bool = option(False, Switch(), "y += x rather than y = x.")
+
+    def tensors(self):
+        role = Role.IN_PLACE if self.in_place else Role.OUTPUT
+        return Tensor("x", DType.FP32, (SIZE,)), Tensor("y", DType.FP32, (SIZE,), role)
+
+    def reference(self, sample):
+        y = sample.inputs["x"].astype(np.float64) + sample.inputs.get("y", 0)
+        return [lambda: [Expected("y", 0, y, {STANDARD: np.zeros(SIZE)})]]
+
+
+@dataclass(frozen=True)
+class Planted(Instance):
+    family = "planted"
+    fault: str = "none"
+    label: str = ""
+    threads: int = SIZE
+    shared_bytes: int = 0
+    spin_ns: int = 0
+
+    @property
+    def name(self):
+        return self.label or self.fault
+
+    def plan(self, problem, device):
+        source = KERNELS / "planted.cu"
+        kernel = Kernel.of(source, "planted", fault=self.fault, in_place=problem.in_place)
+        arguments = Pointer("y"), Pointer("x"), SIZE, Pointer(None), np.int64(self.spin_ns)
+        return Plan((Launch(kernel, (1,), (self.threads,), arguments, self.shared_bytes),))
+
+
+def move(*instances):
+    instances = tuple(Planted(each) if isinstance(each, str) else each for each in instances)
+    return Op("move", "", Move, instances, ({},))
+
+
+@dataclass(frozen=True)
+class NaiveGemm(Instance):
+    family = "naive"
+    fault: str
+
+    @property
+    def name(self):
+        return self.fault
+
+    def plan(self, problem, device):
+        kernel = Kernel.of(KERNELS / "naive_gemm.cu", "naive_gemm", fault=self.fault)
+        arguments = *map(Pointer, "dab"), problem.n, problem.k
+        return Plan((Launch(kernel, (problem.m,), (problem.n,), arguments),))
+
+
+def naive_gemm(*faults):
+    return replace(ops.find("gemm"), instances=tuple(map(NaiveGemm, faults)))
+
+
+@dataclass(frozen=True)
+class Mutant(Instance):
+    """A real instance, built from an edited copy of its folder."""
+
+    family = "mutant"
+    original: Instance
+    folder: Path
+    name = "mutant"
+    params = property(lambda self: self.original.params)
+
+    def plan(self, problem, device):
+        def moved(launch):
+            source = self.folder / launch.kernel.source.name
+            return replace(launch, kernel=replace(launch.kernel, source=source))
+
+        plan = self.original.plan(problem, device)
+        return replace(plan, steps=tuple(map(moved, plan.steps)))
+
+
+def mutated(op_name, instance_name, folder, file, old, new):
+    op = ops.find(op_name)
+    original = next(instance for instance in op.instances if instance.name == instance_name)
+    home = next(Path(ops.__file__).parent.glob(f"*/{file}")).parent
+    shutil.copytree(home, folder, dirs_exist_ok=True)
+    text = (folder / file).read_text()
+    assert text.count(old) == 1, f"{file} no longer holds {old!r} once"
+    (folder / file).write_text(text.replace(old, new))
+    return replace(op, instances=(Mutant(original, folder),))
+
+
+def statuses(record):
+    return {result.name: result.status for result in record.instances}

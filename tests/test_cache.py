@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import pytest
+
+from ckprof.backends import nvrtc, sources
+from ckprof.core.plan import Kernel
+
+
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    """Compiles as a new process would, and tells whether NVRTC had to run."""
+    monkeypatch.setenv("CKPROF_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "value.cuh").write_text("constexpr int VALUE = 1234;")
+    source = tmp_path / "kernel.cu"
+    source.write_text('#include "value.cuh"\nextern "C" __global__ void k(int* x) { *x = VALUE; }')
+    runs, run = [], nvrtc._run
+    monkeypatch.setattr(nvrtc, "_run", lambda *arguments: runs.append(1) or run(*arguments))
+
+    def build(arch="sm_80", **constants):
+        runs.clear()
+        nvrtc._compile.cache_clear()
+        sources.flatten.cache_clear()
+        compiled = nvrtc.compile_kernel(Kernel.of(source, "k", **constants), arch)
+        return bool(runs), compiled.ptx.decode()
+
+    return build
+
+
+def test_only_a_change_recompiles(build, tmp_path, monkeypatch):
+    assert build()[0] and not build()[0]
+    (tmp_path / "value.cuh").write_text("constexpr int VALUE = 5678;")
+    compiled, ptx = build()
+    assert compiled and "5678" in ptx
+    assert build(arch="sm_89")[0] and build(tile=2)[0]
+    monkeypatch.setattr(nvrtc, "version", lambda: "99.0")
+    assert build()[0]
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_cut_entry_is_made_again(build, tmp_path, share):
+    _, ptx = build()
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(entry.read_bytes()[: int(entry.stat().st_size * share)])
+    assert build() == (True, ptx)
+    assert build() == (False, ptx)
+
+
+def test_an_unwritable_cache_costs_only_time(build, tmp_path):
+    (tmp_path / "cache").write_text("a file where the folder should be")
+    assert build()[0] and "1234" in build()[1]
+
+
+def test_two_processes_fill_one_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CKPROF_CACHE_DIR", str(tmp_path))
+    script = (
+        "from ckprof.backends.cache import cached\n"
+        "for i in range(200):\n"
+        "    files = {'file': bytes([i]) * 99999}\n"
+        "    assert cached([str(i)], lambda: files) == files"
+    )
+    both = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
+    assert [process.wait() for process in both] == [0, 0]
+    assert len(list(tmp_path.iterdir())) == 200

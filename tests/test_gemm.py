@@ -1,0 +1,162 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ckprof import ops
+from ckprof.backends import nvrtc
+from ckprof.core.device import HOPPER, Device
+from ckprof.core.errors import UsageError
+from ckprof.profiler.selection import survey
+
+GEMM, FUSED = ops.find("gemm"), ops.find("gemm-fastgelu")
+# One small instance of each family: they compile and emulate quickest.
+SMALL = ("wgmma_64x64_pingpong_c1x2_s8", "mma_64x64_w32x32_k64_s3_v2", "simt_32x32x16_t4x4")
+
+
+def assert_passes(record, families):
+    assert not record.failures, record.failures
+    assert {result.params["family"] for result in record.tested} >= set(families.split())
+
+
+def supporters(op, arch=HOPPER, **flags):
+    return [e.instance for e in survey(op, op.problem.of(**flags), arch) if not e.reason]
+
+
+def test_every_instance_passes_with_ragged_edges(profile):
+    # Several tiles of the largest cluster, and enough k to wrap the deepest ring.
+    record = profile(FUSED, m=264, n=520, k=584)
+    assert_passes(record, "mma simt")
+    assert len(record.tested) == len(supporters(FUSED, record.device["arch"]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout"), [("fp16", "NT"), ("fp16", "TN"), ("bf16", "TT"), ("bf16", "NN")]
+)
+def test_layouts_and_types_run_on_tensor_cores(profile, dtype, layout):
+    flags = {"m": 136, "n": 200, "k": 200, "dtype": dtype, "layout": layout}
+    assert {i.family for i in supporters(GEMM, **flags)} == {"wgmma", "mma", "simt"}
+    assert_passes(profile(GEMM, sample=3, **flags), "mma simt")
+
+
+@pytest.mark.parametrize(("dtype", "layout"), [("tf32", "NT"), ("tf32", "TN"), ("fp32", "NN")])
+def test_32_bit_types(profile, dtype, layout):
+    record = profile(FUSED, m=132, n=68, k=100, dtype=dtype, layout=layout, sample=3)
+    assert_passes(record, "simt")
+
+
+def test_fp32_is_never_rounded_to_tf32():
+    assert {instance.family for instance in supporters(GEMM, dtype="fp32")} == {"simt"}
+
+
+@st.composite
+def products(draw):
+    unit = draw(st.sampled_from([1, 8]))  # multiples of 8 bring wgmma in
+    m, n, k = (unit * draw(st.integers(1, 150 // unit)) for _ in range(3))
+    flags = {"m": m, "n": n, "k": k, "batch_count": draw(st.integers(1, 3))}
+    for name, rows, columns in ("a", m, k), ("b", k, n), ("c", m, n), ("d", m, n):
+        ld = flags[f"ld{name}"] = columns + unit * draw(st.integers(0, 3))
+        strides = [rows * ld, rows * ld + 3 * unit, *[0] * (name != "d")]
+        flags[f"stride_{name}"] = draw(st.sampled_from(strides))
+    return flags | {
+        "alpha": draw(st.sampled_from([1, 2.0, -0.5])),
+        "beta": draw(st.sampled_from([1, -2])),
+        "bias": draw(st.booleans()),
+        "activation": draw(st.sampled_from(["none", "gelu"])),
+        "init": draw(st.sampled_from(["normal", "int", "decimal", "hpl", "trig_float"])),
+    }
+
+
+@settings(max_examples=30)
+@given(products())
+def test_any_sizes_strides_and_epilogue(profile, flags):
+    assert_passes(profile(GEMM, instance=SMALL, **flags), "mma simt")
+
+
+def test_the_reference_is_the_textbook_formula(compute):
+    flags = {"alpha": 2.0, "beta": -1, "layout": "TT", "dtype": "fp32", "instance": SMALL}
+    saved = compute(FUSED, {}, m=5, n=7, k=9, **flags)
+    x = 2 * saved["a"].T.astype(float) @ saved["b"].T - saved["c"] + saved["bias"]
+    gelu = 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3)))
+    np.testing.assert_allclose(saved["d.expected"], gelu, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"m": 64, "n": 64, "k": 4096, "dtype": "bf16"},
+        {"m": 8, "n": 8, "k": 65536, "init": "decimal"},
+    ],
+)
+def test_long_sums_pass(profile, flags):
+    assert_passes(profile(GEMM, instance=SMALL, full_size=True, **flags), "mma simt")
+
+
+def test_c_is_not_read_when_beta_is_zero(compute):
+    inputs = {"c": np.full((17, 17), np.nan)}
+    saved = compute(GEMM, inputs, m=17, n=17, k=16, beta=0, init="ones", instance=SMALL)
+    assert np.all(saved["d"] == 16)
+
+
+def test_a_and_b_are_not_read_when_alpha_is_zero(compute):
+    inputs = {"a": np.full((8, 8), np.nan), "c": np.ones((8, 8))}
+    assert np.all(compute(GEMM, inputs, m=8, n=8, k=8, alpha=0, beta=3, instance=SMALL)["d"] == 3)
+
+
+def test_an_empty_sum_leaves_beta_c(compute):
+    saved = compute(GEMM, {}, m=5, n=8, k=0, beta=2.0, init="ones", instance=SMALL)
+    assert saved["d"].tolist() == [[2] * 8] * 5
+
+
+def test_an_empty_product_passes_with_no_launch(profile):
+    record = profile(GEMM, m=0, time=True)
+    assert_passes(record, "simt")
+    assert all(r.source is None and r.time_us is None for r in record.tested)
+
+
+@pytest.mark.parametrize("fast_math", [True, False])
+def test_the_gelu_epilogue_at_its_extremes(compute, fast_math):
+    bias = [-14, 11, 41, 65504, -np.inf, np.inf, np.nan, 0]
+    inputs = {"a": np.zeros((1, 8)), "bias": np.array(bias)}
+    saved = compute(FUSED, inputs, m=1, n=8, k=8, fast_math=fast_math, instance=SMALL)
+    np.testing.assert_array_equal(saved["d"][0], [0, 11, 41, 65504, 0, np.inf, np.nan, 0])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"lda": 767}, "--lda 767 is less than the 768 columns of a"),
+        ({"batch_count": 2, "stride_d": 0}, "batches of d overlap"),
+    ],
+)
+def test_overlapping_tensors_are_refused(flags, cause):
+    with pytest.raises(UsageError, match=cause):
+        GEMM.problem.of(**flags)
+
+
+def test_the_headline_has_30_to_60_instances():
+    assert 30 <= len(supporters(FUSED, m=49152, n=3072)) <= 60
+
+
+@given(
+    st.fixed_dictionaries({size: st.integers(1, 30_000) for size in "mnk"}),
+    st.sampled_from(["NN", "NT", "TN", "TT"]),
+    st.sampled_from(["fp16", "tf32", "fp32"]),
+)
+def test_a_reduced_shape_keeps_its_instances(sizes, layout, dtype):
+    problem = GEMM.problem.of(**sizes, layout=layout, dtype=dtype)
+    whole = supporters(GEMM, **problem.values())
+    assert len(whole) >= 4 and whole == supporters(GEMM, **problem.reduced().values())
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
+def test_the_portable_families_compile(arch):
+    compile_for = partial(nvrtc.compile_kernel, arch=arch)
+    for op in FUSED, ops.find("layernorm"):
+        last_of_family = {instance.family: instance for instance in supporters(op, arch)}
+        assert last_of_family and "wgmma" not in last_of_family
+        for instance in last_of_family.values():
+            (launch,) = instance.plan(op.problem(), Device.modelled(arch)).launches
+            assert f".target {arch}".encode() in compile_for(launch.kernel).ptx

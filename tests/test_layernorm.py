@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ckprof import ops
+from ckprof.profiler.selection import survey
+
+LAYERNORM = ops.find("layernorm")
+
+
+@pytest.fixture
+def normalise(compute):
+    def run(row, dtype):
+        n = len(row)
+        inputs = {"x": np.array([row], float), "gamma": np.ones(n), "beta": np.zeros(n)}
+        flags = {"residual": False, "epsilon": 1e-5, "sample": 3}
+        return compute(LAYERNORM, inputs, m=1, n=n, dtype=dtype, **flags)["y"][0]
+
+    return run
+
+
+def test_a_large_mean_does_not_cancel_the_variance(normalise):
+    y = normalise([10000, 10001, 10002, 10003], "fp32")
+    np.testing.assert_allclose(y, [-1.341635, -0.447212, 0.447212, 1.341635], atol=1e-6)
+
+
+def test_squares_do_not_overflow_fp16(normalise):
+    assert normalise([20000, -20000] * 4, "fp16").tolist() == [1, -1] * 4
+
+
+@pytest.mark.parametrize("n", [46, 320, 769, 3584])
+def test_padding_is_neither_read_nor_written(profile, n):
+    # The padding of inputs holds NaN, and that of outputs is guarded.
+    record = profile(LAYERNORM, m=5, n=n, row_stride=n + 8, sample=3)
+    assert len(record.tested) == 3 and not record.failures, record.failures
+
+
+def test_every_instance_passes(profile):
+    problems = [{"m": 35, "n": 64}, {"m": 5, "n": 1024}, {"m": 3, "n": 8200}]
+    untested = {instance.name for instance in LAYERNORM.instances}
+    for flags in problems:
+        record = profile(LAYERNORM, instance=sorted(untested), **flags)
+        assert not record.failures, record.failures
+        untested -= {result.name for result in record.tested}
+    assert not untested
+
+
+@settings(max_examples=12)
+@given(
+    st.fixed_dictionaries(
+        {"m": st.integers(1, 40), "n": st.integers(1, 3000), "seed": st.integers(0, 99)}
+        | dict.fromkeys(["residual", "rms", "stats", "write_sum"], st.booleans())
+        | dict.fromkeys(
+            ["dtype", "weight_dtype", "out_dtype"], st.sampled_from(["fp16", "bf16", "fp32"])
+        )
+    )
+)
+def test_any_shape_and_options(profile, flags):
+    record = profile(LAYERNORM, sample=2, **flags)
+    assert record.tested and not record.failures, record.failures
+
+
+@pytest.mark.parametrize("rms", [False, True])
+def test_the_reference_is_the_textbook_formula(compute, rms):
+    saved = compute(LAYERNORM, {}, m=3, n=50, rms=rms, stats=True, write_sum=True, sample=1)
+    s = (saved["x"] + saved["residual"]).astype(float)
+    mean = s.mean(1, keepdims=True) * (not rms)
+    inv_std = 1 / np.sqrt(((s - mean) ** 2).mean(1, keepdims=True) + 1e-4)
+    y = (s - mean) * inv_std * saved["gamma"] + saved["beta"]
+    for name, values in {"s": s, "y": y, "mean": mean[:, 0], "inv_std": inv_std[:, 0]}.items():
+        np.testing.assert_allclose(saved[f"{name}.expected"], values, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_120"])
+def test_every_built_in_problem_has_four_instances(arch):
+    for name in ops.summaries():
+        op = ops.find(name)
+        for sizes in op.builtin:
+            assert sum(not e.reason for e in survey(op, op.problem(**sizes), arch)) >= 4

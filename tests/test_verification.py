@@ -1,0 +1,110 @@
+"""The checker catches what is wrong, says where, and passes what is right."""
+
+import numpy as np
+import pytest
+from planted import move, naive_gemm, statuses
+
+from ckprof.core.errors import UsageError
+
+
+@pytest.mark.parametrize("order", [("half", "none"), ("none", "half")])
+def test_a_half_written_output_is_wrong_before_or_after_a_correct_one(profile, order):
+    record = profile(move(*order))
+    assert statuses(record) == {"half": "wrong", "none": "ok"}
+    assert "32 of 64 elements of y are wrong, within columns 32..63" in record.failures[0].reason
+
+
+@pytest.mark.parametrize(
+    ("fault", "place"),
+    [
+        ("one_nan", "y[7], is nan"),
+        ("past_end", "past the end of y"),
+        ("before_start", "before the start of y"),
+        ("input", "over the input x, first at element 7"),
+    ],
+)
+def test_one_bad_element_is_wrong_with_its_place(profile, fault, place):
+    record = profile(move(fault, "none"))
+    assert statuses(record) == {fault: "wrong", "none": "ok"}
+    assert place in record.failures[0].reason
+
+
+def test_zeros_are_wrong_where_every_output_is_small(profile, npy):
+    small = np.full((64, 64), 2.0**-7)
+    record = profile(naive_gemm("zeros", "none"), m=64, n=64, k=64, load=npy(a=small, b=small))
+    assert statuses(record) == {"zeros": "wrong", "none": "ok"}
+
+
+def test_sums_kept_in_fp16_are_wrong(profile):
+    record = profile(naive_gemm("half_sums", "none"), m=16, n=16, k=4096, init="ones")
+    assert statuses(record) == {"half_sums": "wrong", "none": "ok"}
+    assert "is 2048 for 4096" in record.failures[0].reason
+
+
+@pytest.mark.parametrize("m", [2, pytest.param(512, marks=pytest.mark.gpu)])
+def test_one_dropped_step_in_a_very_long_sum_is_wrong(profile, m):
+    record = profile(naive_gemm("dropped_step", "none"), m=m, n=8, k=500_000, full_size=True)
+    assert statuses(record) == {"dropped_step": "wrong", "none": "ok"}
+    assert "on small integers" in record.failures[0].reason
+
+
+@pytest.mark.parametrize("repeat", [1, 3, 200])
+def test_an_update_in_place_starts_from_fresh_inputs(compute, repeat):
+    flags = {"verify_repeat": 2, "time": True, "repeat": repeat}
+    saved = compute(move("none"), {}, in_place=True, init="ones", **flags)
+    assert saved["y.out"].tolist() == [2.0] * 64
+
+
+def test_repeated_checks_find_an_intermittent_fault(profile):
+    (result,) = profile(move("intermittent"), verify_repeat=3).instances
+    assert result.status == "wrong"
+
+
+def test_expected_nans_and_infinities_must_match(profile, npy):
+    x = np.resize([np.nan, np.inf, -np.inf, 1.0], 64)
+    assert statuses(profile(move("none", "half"), load=npy(x=x))) == {"none": "ok", "half": "wrong"}
+
+
+def test_an_unverified_record_says_so(profile):
+    record = profile(move("half"), verify=False)
+    assert (record.verified, record.settings["verify"]) == ("none", False)
+
+
+def test_the_first_wrong_instance_is_the_one_saved(profile, tmp_path):
+    profile(move("none", "one_nan", "half"), save=str(tmp_path))
+    x, y, expected = (np.load(tmp_path / f"{name}.npy") for name in ("x", "y", "y.expected"))
+    assert np.flatnonzero(y != x).tolist() == [7]
+    assert np.array_equal(expected, x)
+
+
+def test_equal_seeds_give_equal_data(compute):
+    first, again, other = (compute(move("none"), {}, seed=seed)["x"] for seed in (5, 5, 6))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("stored", [np.asfortranarray, lambda x: x.astype(">f2"), np.float64])
+def test_any_plain_npy_file_loads_alike(compute, stored):
+    x = np.arange(12, dtype=np.float16).reshape(3, 4)
+    saved = compute("layernorm", {"x": stored(x)}, m=3, n=4, instance_index=0)
+    assert np.array_equal(saved["x"], x)
+
+
+def test_bf16_comes_back_unchanged(compute):
+    flags = {"m": 3, "n": 4, "dtype": "bf16", "instance_index": 0}
+    first = compute("layernorm", {}, **flags)
+    assert np.array_equal(compute("layernorm", {"x": first["y"]}, **flags)["x"], first["y"])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"x": np.array([object()] * 64)}, "without pickled objects"),
+        ({"x": np.zeros(63)}, r"the shape \(63,\)"),
+        ({"x": np.zeros(64, complex)}, "not real numbers"),
+        ({"x": np.full(64, 1e300)}, "too large for fp32"),
+        ({"z": np.zeros(64)}, "there is no input 'z'"),
+    ],
+)
+def test_a_bad_npy_file_is_refused(profile, npy, arrays, cause):
+    with pytest.raises(UsageError, match=cause):
+        profile(move("none"), load=npy(**arrays))
