@@ -9,6 +9,7 @@ from ckprof import ops
 from ckprof.backends import nvrtc
 from ckprof.core.device import HOPPER, Device
 from ckprof.core.errors import UsageError
+from ckprof.core.plan import Kernel
 from ckprof.profiler.selection import survey
 
 GEMM, FUSED = ops.find("gemm"), ops.find("gemm-fastgelu")
@@ -160,3 +161,12 @@ def test_the_portable_families_compile(arch):
         for instance in last_of_family.values():
             (launch,) = instance.plan(op.problem(), Device.modelled(arch)).launches
             assert f".target {arch}".encode() in compile_for(launch.kernel).ptx
+
+
+def test_the_code_that_only_a_gpu_runs_at_least_builds():
+    from ckprof.backends.cuda import backend, timer
+    from ckprof.ops.matmul.baselines import epilogue_pass
+
+    assert backend.Cuda.name == "cuda"
+    kernels = [epilogue_pass(FUSED.problem().product).kernel, Kernel(timer._SOURCE, "block")]
+    assert all(nvrtc.compile_kernel(kernel, HOPPER).cubin for kernel in kernels)

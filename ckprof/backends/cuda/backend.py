@@ -8,7 +8,6 @@ from typing import Any
 
 import cupy
 from cupy.cuda import runtime
-from cupy.cuda.driver import CUDADriverError
 
 from ckprof.backends import nvrtc
 from ckprof.backends.arguments import pack
@@ -20,7 +19,7 @@ from ckprof.core.dtypes import Array
 from ckprof.core.errors import InstanceError, MachineError, Status, UsageError
 from ckprof.core.plan import Kernel, Launch
 
-_CUDA_ERRORS = (CUDADriverError, runtime.CUDARuntimeError)
+_CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError)
 
 
 class Cuda(Backend):

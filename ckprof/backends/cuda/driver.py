@@ -44,7 +44,7 @@ def version() -> str:
 def encode_tensor_map(description: TensorMap, address: int) -> bytes:
     element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
     result, encoded = driver.cuTensorMapEncodeTiled(
-        driver.CUtensorMapDataType[element],
+        getattr(driver.CUtensorMapDataType, element),
         3,
         address,
         [driver.cuuint64_t(extent) for extent in description.extents],

@@ -45,7 +45,7 @@ def _unfused(problem: Gemm, device: Device) -> Sequence[Variant]:
 
 
 def epilogue_pass(p: Product) -> Launch:
-    kernel = p.kernel(_PASS_SOURCE, "epilogue_pass", rows=_PASS_ROWS, threads=_PASS_THREADS)
+    kernel = p.kernel(_PASS_SOURCE, "epilogue_pass", block_rows=_PASS_ROWS, threads=_PASS_THREADS)
     columns = _PASS_THREADS * 16 // p.d.dtype.size
     grid = (p.tiles(_PASS_ROWS, columns),)
     return Launch(kernel, grid, (_PASS_THREADS,), (p.argument, ceil_div(p.n, columns)))
