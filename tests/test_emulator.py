@@ -13,7 +13,7 @@ from ckprof.core.errors import Status
         ("deadlock", "timeout", "deadlock"),
         ("stray_read", "wrong", "past the end of x"),
         ("shared_overrun", "crash", "of dynamic shared memory"),
-        ("misaligned", "crash", "misaligned 16-byte access"),
+        ("misaligned", "crash", "misaligned 8-byte access"),
     ],
 )
 def test_a_planted_fault_is_named_with_its_line(profile, fault, status, words):

@@ -27,7 +27,7 @@ extern "C" __global__ void planted(float* y, float* x, int n, float* null, i64 n
   if (PLANTED == Fault::before_start) y[-1] = 1;
   if (PLANTED == Fault::input) x[i] += 1;
   if (PLANTED == Fault::null) *null = 1;
-  if (PLANTED == Fault::misaligned) y[i] = reinterpret_cast<float4*>(x + 1)->x;
+  if (PLANTED == Fault::misaligned) y[i] = *reinterpret_cast<volatile double*>(x + 1);
   if (PLANTED == Fault::stray_read) y[i] += 0 * x[n];
   if (PLANTED == Fault::shared_overrun) dynamic[n] = 1;
   if (PLANTED == Fault::intermittent && atomicAdd(&launches, 1) % 3 == 2) y[i] += 1;

@@ -54,6 +54,14 @@ DEVICE void mbarrier_wait(u32 barrier, int parity) {
 
 // ---- The copy engine. Loads fill what lies outside the tensor with zeros; stores drop it.
 
+// True in one lane, the same each time. Unlike a test of the lane's number, it tells the compiler
+// that one thread runs what follows, which spares each copy a loop over the warp.
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected;
+}
+
 DEVICE void tma_prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
 }

@@ -15,6 +15,15 @@ template <int N> DEVICE Packed<Output, N> load_bias(const Product& p, int column
   return load_clipped<N>(p.bias + column, p.n - column);
 }
 
+// The form in which `finish` takes a bias. It is made once for all the rows that share it.
+template <int N> DEVICE void widen_bias(const Packed<Output, N>& loaded, float (&bias)[N]) {
+  unpack(loaded, bias);
+  if constexpr (EPILOGUE_CLASS == Epilogue::BIAS_GELU) {
+#pragma unroll
+    for (float& x : bias) x *= 0.5f;
+  }
+}
+
 // Turns N sums into outputs. Sum i has the bias `bias_of(i)`, and lies at `place_of(i)`, which
 // may be outside d.
 template <int N, class BiasOf, class PlaceOf>
@@ -24,7 +33,7 @@ DEVICE void finish(const Product& p, float (&x)[N], BiasOf bias_of, PlaceOf plac
     if constexpr (EPILOGUE_CLASS == Epilogue::PLAIN) {
       x[i] *= p.alpha;
     } else if constexpr (EPILOGUE_CLASS == Epilogue::BIAS_GELU) {
-      x[i] = gelu_of_half<FAST_MATH>(fmaf(x[i], 0.5f * p.alpha, 0.5f * bias_of(i)));
+      x[i] = gelu_of_half<FAST_MATH>(fmaf(x[i], 0.5f * p.alpha, bias_of(i)));
     } else {
       x[i] = fmaf(x[i], p.alpha, bias_of(i));
     }

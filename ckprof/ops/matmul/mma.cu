@@ -82,7 +82,7 @@ DEVICE void store_warp_tile(const Product& p, const Sums& sums, u8* shared, Orig
   Strip& strip = reinterpret_cast<Strip*>(shared)[threadIdx.x / 32];
   const int lane = threadIdx.x % 32, column = lane % LANES_PER_ROW * RUN;
   float bias[RUN];
-  unpack(load_bias<RUN>(p, corner.column + column), bias);
+  widen_bias(load_bias<RUN>(p, corner.column + column), bias);
 #pragma unroll
   for (int i = 0; i < WARP_M / 16; ++i) {
 #pragma unroll

@@ -92,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
   for (int j = 0; j < THREAD_N / 4; ++j) {
     const int column = tile.column + column_of(j);
     float bias[4];
-    unpack(load_bias<4>(p, column), bias);
+    widen_bias(load_bias<4>(p, column), bias);
 #pragma unroll
     for (int i = 0; i < THREAD_M; ++i) {
       const int row = tile.row + row_of(i / 4) + i % 4;

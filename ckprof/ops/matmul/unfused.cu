@@ -14,7 +14,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) epilogue_pass(const Produc
     sums[i] = load_clipped<RUN>(p.d.at(at.batch, at.row + i, at.column), valid);
   }
   float bias[RUN];
-  unpack(load_bias<RUN>(p, at.column), bias);
+  widen_bias(load_bias<RUN>(p, at.column), bias);
 #pragma unroll
   for (int i = 0; i < BLOCK_ROWS; ++i) {
     float x[RUN];

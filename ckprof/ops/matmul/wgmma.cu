@@ -100,6 +100,7 @@ DEVICE void produce(const Product& p, const Work& work, Shared& shared, const Te
   for (u32 index = work.first(); index < work.total; index += work.stride()) {
     const Origin tile = work[index];
     const int a_batch = p.a.batch_stride ? tile.batch : 0, b_batch = p.b.batch_stride ? tile.batch : 0;
+#pragma unroll 1
     for (u32 step = 0; step < work.steps; ++step, slot.next()) {
       const u32 stage = address_of(shared.stages[slot.stage]), full = address_of(&shared.full[slot.stage]);
       mbarrier_wait(address_of(&shared.empty[slot.stage]), slot.parity ^ 1);
@@ -122,6 +123,7 @@ DEVICE void release(Shared& shared, int stage) {
 DEVICE void multiply(Sums& sums, Shared& shared, Slot& slot, u32 steps, int group) {
   if (PINGPONG) named_barrier_sync(1 + group, 256);  // wait for this group's turn
   int previous = 0;
+#pragma unroll 1
   for (u32 step = 0; step < steps; ++step, previous = slot.stage, slot.next()) {
     const u32 stage = address_of(shared.stages[slot.stage]);
     const u64 a = A::descriptor(stage + (PINGPONG ? 0 : group * GROUP_ROWS * LINE));
@@ -168,10 +170,9 @@ template <int N> DEVICE void stage_outputs(u8* buffer, const Packed<Output, N>& 
 using LaneBias = Packed<Output, 2>[TILE_N / 64];
 
 DEVICE void fetch_bias(float (&bias)[2], const LaneBias& held, int eighth) {
-  Packed<Output, 2> pair = held[eighth / 8];
+  widen_bias(held[eighth / 8], bias);
 #pragma unroll
-  for (u32& word : pair.words) word = __shfl_sync(ALL_LANES, word, eighth % 8 * 4 + threadIdx.x % 4);
-  unpack(pair, bias);
+  for (float& x : bias) x = __shfl_sync(ALL_LANES, x, eighth % 8 * 4 + threadIdx.x % 4);
 }
 
 // Finishes and stores this warp's rows, which start at `corner`.
@@ -181,27 +182,28 @@ DEVICE void store_tile(const Product& p, const TensorMap& d, const Sums& sums, c
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int piece = 0; piece < TILE_N / STORE_COLUMNS; ++piece) {
+    float bias[OUTPUTS / 4][2] = {};
+    if constexpr (EPILOGUE_CLASS != Epilogue::PLAIN) {
+#pragma unroll
+      for (int j = 0; j < OUTPUTS / 4; ++j) fetch_bias(bias[j], lane_bias, piece * OUTPUTS / 4 + j);
+    }
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab) {
       const int row = corner.row + slab * 64, column = corner.column + piece * STORE_COLUMNS;
-      float x[OUTPUTS], bias[OUTPUTS / 4][2] = {};
+      float x[OUTPUTS];
 #pragma unroll
       for (int i = 0; i < OUTPUTS; ++i) x[i] = sums[slab][piece * OUTPUTS + i];
-      if constexpr (EPILOGUE_CLASS != Epilogue::PLAIN) {
-#pragma unroll
-        for (int j = 0; j < OUTPUTS / 4; ++j) fetch_bias(bias[j], lane_bias, piece * OUTPUTS / 4 + j);
-      }
       finish(p, x, [&](int i) { return bias[i / 4][i % 2]; }, [&](int i) {
         return Origin{corner.batch, row + i / 2 % 2 * 8 + lane / 4, column + i / 4 * 8 + lane % 4 * 2 + i % 2};
       });
       const auto outputs = pack<Output>(x);
 
-      if (lane == 0) tma_store_wait<STORE_BUFFERS - 1>();
+      if (elect_one()) tma_store_wait<STORE_BUFFERS - 1>();
       __syncwarp();
       stage_outputs(buffers[buffer], outputs);
       async_proxy_fence();
       __syncwarp();
-      if (lane == 0) tma_store(d, {column, row, corner.batch}, address_of(buffers[buffer]));
+      if (elect_one()) tma_store(d, {column, row, corner.batch}, address_of(buffers[buffer]));
       buffer = (buffer + 1) % STORE_BUFFERS;
     }
   }
@@ -228,7 +230,7 @@ DEVICE void consume(const Product& p, const Work& work, Shared& shared, const Te
     store_tile(p, d, sums, bias, corner, shared.outgoing[warp], buffer);
     if (PINGPONG) slot.skip(work.steps);
   }
-  if (lane == 0) tma_store_wait<0>();
+  if (elect_one()) tma_store_wait<0>();
 }
 
 extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384, 1)
@@ -252,10 +254,10 @@ gemm_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMa
   else __syncthreads();
 
   if (warp < 4) {
-    shrink_registers<40>();
-    if (threadIdx.x == 0) produce(p, work, shared, a, b);
+    shrink_registers<24>();
+    if (warp == 0 && elect_one()) produce(p, work, shared, a, b);
   } else {
-    grow_registers<232>();
+    grow_registers<240>();
     consume(p, work, shared, d, warp - 4);
   }
   if constexpr (CLUSTER > 1) cluster_sync();  // the other block may still signal this one

@@ -15,7 +15,7 @@ from ckprof.ops.matmul.product import Operand, batch_stride, misalignment
 _SOURCE = Path(__file__).with_suffix(".cu")
 _LINE = 128  # bytes in a row of shared memory
 _STORE_BYTES = 8 * 16 * _LINE  # one outgoing buffer for each multiplying warp
-_MAX_SUMS = 192  # registers a thread, which leaves 40 for the epilogue
+_MAX_SUMS = 192  # registers a thread, which leaves 48 for the epilogue
 _MAX_STAGES = 8
 
 

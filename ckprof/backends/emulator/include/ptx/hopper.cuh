@@ -14,6 +14,7 @@ DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
   emu::mbarrier_arrive(barrier, -1, bytes);
 }
 
+DEVICE bool elect_one() { return emu::lane() == 0; }
 DEVICE void tma_prefetch(const TensorMap&) {}
 DEVICE void tma_load(u32 to, const TensorMap& map, int3 at, u32 barrier) {
   emu::tma_load(to, &map, at, barrier, 0);
