@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import textwrap
 from functools import cache
 from typing import NamedTuple
 
@@ -105,3 +106,15 @@ def ckprof():
         return Outcome(done.exit_code, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    """sweep(text) gives the path of a file that holds it."""
+
+    def write(text, name="sweep.yaml"):
+        path = tmp_path / name
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        return path
+
+    return write

@@ -50,6 +50,7 @@ class Backend(ABC):
     name: str
     device: Device
     versions: Mapping[str, str]
+    gpu_id: str | None = None  # the same in every process that uses this GPU
     timer: Timer | None = None
     stream = 0
     broken = False  # a fault has made the device useless to this process

@@ -1,7 +1,10 @@
-"""Source to cubin. It needs no GPU and no toolkit, and threads compile in parallel."""
+"""Source to cubin. It needs no GPU and no toolkit, and threads compile in parallel.
+
+CuPy's own compiler would add -ftz, and leave the headers out of its cache key.
+"""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -9,12 +12,10 @@ from cuda.bindings import nvrtc
 
 from ckprof.backends.base import Compiled
 from ckprof.backends.cache import cached
-from ckprof.backends.sources import digest, kernel_text
+from ckprof.backends.sources import NVRTC_OPTIONS, kernel_text
 from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.plan import Kernel
 
-# CuPy's own compiler would add -ftz, and leave the headers out of its cache key.
-_OPTIONS = ("--std=c++17", "--minimal", "--no-cache", "--ptxas-options=-v")
 _PAST_A_LIMIT = re.compile(r"uses too much \w+ data.*")
 
 
@@ -28,14 +29,8 @@ def version() -> str:
     return f"{major}.{minor}"
 
 
-def source_hash(kernels: Iterable[Kernel], arch: str) -> str:
-    return digest([arch, *_OPTIONS, *(kernel.entry + kernel_text(kernel) for kernel in kernels)])[
-        :16
-    ]
-
-
 def compile_kernel(kernel: Kernel, arch: str, *, line_info: bool = False) -> Compiled:
-    options = (f"--gpu-architecture={arch}", *_OPTIONS, *["-lineinfo"] * line_info)
+    options = (f"--gpu-architecture={arch}", *NVRTC_OPTIONS, *["-lineinfo"] * line_info)
     compiled = _compile(kernel_text(kernel), options)
     if f"'{kernel.entry}'" not in compiled.log:
         reason = f'{kernel.source.name} has no extern "C" __global__ function {kernel.entry}'

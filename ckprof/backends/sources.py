@@ -10,6 +10,7 @@ from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Kernel
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
+NVRTC_OPTIONS = ("--std=c++17", "--minimal", "--no-cache", "--ptxas-options=-v")
 
 _INCLUDE_LINE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _ONCE_LINE = re.compile(r"\s*#\s*pragma\s+once\b")
@@ -19,6 +20,11 @@ def kernel_text(kernel: Kernel, twins: Path = INCLUDE) -> str:
     """Headers under `twins` stand in for the shared headers of the same name."""
     defines = "".join(f"#define {name} {value}\n" for name, value in kernel.defines)
     return defines + flatten((kernel.source,), twins)
+
+
+def source_hash(kernels: Iterable[Kernel], arch: str) -> str:
+    texts = (kernel.entry + kernel_text(kernel) for kernel in kernels)
+    return digest([arch, *NVRTC_OPTIONS, *texts])[:16]
 
 
 def digest(parts: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from ckprof.core.op import Op, Problem
 from ckprof.core.problems import masked
 from ckprof.core.settings import Settings
 from ckprof.profiler.selection import check_filters, select, survey
-from ckprof.reports.terminal import Column, Table, Terminal, plural
+from ckprof.reports.terminal import Column, Terminal, plural, print_table
 
 _SETTINGS = ("arch", "param_mask", "instance_index", "instance", "where")
 
@@ -51,7 +51,7 @@ def command(context: click.Context) -> None:
             {"op": name, "instances": str(len(ops.find(name).instances)), "computes": summary}
             for name, summary in ops.summaries().items()
         ]
-        _print(
+        print_table(
             Terminal(),
             [Column("op"), Column("instances", right=True, spare=2), Column("computes")],
             rows,
@@ -73,7 +73,7 @@ def _list_instances(out: Terminal, op: Op[Any], problem: Problem, settings: Sett
     entries = select(survey(op, problem, arch), problem, settings)
     out.paragraph(f"{op.name} {problem.label} on {arch}", "bold")
     rows = [{"#": str(e.position), "instance": e.instance.name} for e in entries if not e.reason]
-    _print(out, [Column("#", right=True), Column("instance")], rows)
+    print_table(out, [Column("#", right=True), Column("instance")], rows)
     by_reason: dict[str, list[str]] = {}
     for entry in entries:
         if entry.reason:
@@ -103,10 +103,4 @@ def _list_problems(
         }
         for (bit, problem), entries in zip(problems, chosen, strict=True)
     ]
-    _print(out, [Column(title, right=title != "problem") for title in rows[0]], rows)
-
-
-def _print(out: Terminal, columns: list[Column], rows: list[dict[str, str]]) -> None:
-    table = Table(out, columns, rows)
-    for row in rows:
-        table.row(row)
+    print_table(out, [Column(title, right=title != "problem") for title in rows[0]], rows)

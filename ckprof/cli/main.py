@@ -1,6 +1,8 @@
 """The group of commands, and the one place where an error becomes an exit status."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -11,6 +13,9 @@ from ckprof.core.errors import CkprofError, UsageError, suggest
 # Each is the `command` of a module here.
 _TOOLS = {
     "list": ("listing", "Ops, or an op's instances and built-in problems."),
+    "sweep": ("sweep", "Run YAML sweeps: on one GPU, on several, or on a cluster."),
+    "compare": ("compare", "Fail if anything got slower or wrong between two files of records."),
+    "report": ("report", "One HTML page of charts from files of records."),
     "doctor": ("doctor", "What this machine has, and how to mend what it lacks."),
 }
 _INTERRUPTED = 130
@@ -65,3 +70,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="ckprof")
 def main() -> None:
     """Compile, check and time every instance of a GPU kernel, and name the best."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as stderr does, for a name that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")

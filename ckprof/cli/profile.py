@@ -12,6 +12,7 @@ from ckprof.core.problems import masked
 from ckprof.core.settings import Settings
 from ckprof.core.task import Task
 from ckprof.profiler.selection import check_filters
+from ckprof.sweep.local import on_one_device
 
 _SIZES_HELP = (
     "Sizes take lists and inclusive ranges (384,768 or 768..3072..768), which multiply out. "
@@ -25,9 +26,9 @@ def command_for(op: Op[Any]) -> click.Command:
         check_filters(op, settings)
         problems = masked(problems_from(op, values), settings.param_mask)
         tasks = [Task(bit, op, problem, settings) for bit, problem in problems]
-        with Run(tasks, values) as run:
-            run.locally(settings)
-        click.get_current_context().exit(run.conclude())
+        run = Run(tasks, values)
+        outcomes = on_one_device(((task, ()) for task in run.tasks), run.progress.update)
+        click.get_current_context().exit(run.follow(outcomes))
 
     return click.Command(
         op.name,

@@ -33,6 +33,7 @@ class Device:
     memory_bytes: int
     l2_bytes: int
     emulated: bool = False
+    peak_gbps: float | None = None  # from the memory's clock and width
 
     @classmethod
     def modelled(cls, arch: str) -> "Device":

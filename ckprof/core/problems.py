@@ -12,15 +12,23 @@ from ckprof.core.values import MAX_PROBLEMS
 T = TypeVar("T")
 
 
+def count_problems(op: Op[Any], axes: Mapping[str, Sequence[Any]]) -> int:
+    options = op.problem.options()
+    lengths = (len(axis) for name, axis in axes.items() if name in options)
+    return len(_entries(op, axes)) * math.prod(lengths)
+
+
+def _entries(op: Op[Any], axes: Mapping[str, Sequence[Any]]) -> Sequence[Mapping[str, Any]]:
+    options = op.problem.options()
+    return ({},) if any(name in options and options[name].size for name in axes) else op.builtin
+
+
 def expand(op: Op[P], axes: Mapping[str, Sequence[Any]]) -> Iterator[P]:
     """The axes' product in field order, last fastest; with no size, over the built-in list."""
-    options = op.problem.options()
-    names = [name for name in options if name in axes]
-    entries = ({},) if any(options[name].size for name in names) else op.builtin
-    count = len(entries) * math.prod(len(axes[name]) for name in names)
-    if count > MAX_PROBLEMS:
+    names = [name for name in op.problem.options() if name in axes]
+    if (count := count_problems(op, axes)) > MAX_PROBLEMS:
         raise UsageError(f"that makes {count:,} problems, past the limit of {MAX_PROBLEMS:,}")
-    for entry, *values in itertools.product(entries, *(axes[name] for name in names)):
+    for entry, *values in itertools.product(_entries(op, axes), *(axes[name] for name in names)):
         yield op.problem(**{**entry, **dict(zip(names, values, strict=True))})
 
 

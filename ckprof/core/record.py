@@ -29,7 +29,7 @@ class Result:
     registers: int | None = None
     spill_bytes: int | None = None
 
-    def failing(self, status: Status, reason: str) -> "Result":
+    def failing(self, status: Status, reason: str | None) -> "Result":
         index = None if status is Status.UNSUPPORTED else self.index
         untimed: dict[str, Any] = dict.fromkeys(["time_us", "noise", "rounds", "gbps", "tflops"])
         return replace(self, index=index, status=status, reason=reason, **untimed)
@@ -39,6 +39,10 @@ class Result:
             return False
         noise = (self.noise or 0) + (other.noise or 0)
         return abs(self.time_us - other.time_us) <= noise * other.time_us
+
+
+def problem_key(op: str, problem: Mapping[str, Any]) -> str:
+    return json.dumps([op, problem], sort_keys=True)
 
 
 def fastest(results: "tuple[Result, ...] | list[Result]") -> Result | None:
@@ -58,6 +62,15 @@ class Record:
     verified: str  # full, reduced or none
     instances: tuple[Result, ...]
     baselines: tuple[Result, ...] = ()
+    case: Mapping[str, Any] | None = None  # where in a sweep it came from
+
+    @property
+    def variant(self) -> str | None:
+        """What tells it from other records of its problem in the same sweep."""
+        return self.case.get("variant") if self.case else None
+
+    def baseline(self, name: str) -> Result | None:
+        return next((result for result in self.baselines if result.name == name), None)
 
     @property
     def best(self) -> Result | None:
@@ -87,6 +100,7 @@ class Record:
         fields = {"format": FORMAT, **vars(self), "best": self.best and self.best.name}
         for key in ("instances", "baselines"):
             fields[key] = [vars(result) for result in fields.pop(key)]
-        if self.checked_problem is None:
-            del fields["checked_problem"]
+        for key in ("checked_problem", "case"):
+            if fields[key] is None:
+                del fields[key]
         return json.dumps(fields, allow_nan=False, separators=(",", ":"))

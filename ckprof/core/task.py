@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckprof.core.op import Op, Problem
+from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 
 _CHANGE_THE_CHECK = ("full_size", "init", "seed", "load", "verify_repeat", "timeout")
@@ -16,10 +17,32 @@ class Task:
     op: Op[Any]
     problem: Problem
     settings: Settings
+    # From a sweep:
+    sweep: str | None = None
+    name: str | None = None
+    tags: tuple[str, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
+    case_bit: int = 0  # its place in its case, for that case's mask
+    variant: str | None = None  # the settings in which tasks of the same problem differ
 
     @property
     def label(self) -> str:
         return f"{self.op.name} {self.problem.label}"
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, [self.name and f"{self.name}:", self.label, self.variant]))
+
+    @property
+    def case(self) -> dict[str, Any] | None:
+        if self.sweep is None:
+            return None
+        return {
+            "sweep": self.sweep,
+            "name": self.name,
+            "tags": [*self.tags],
+            "variant": self.variant,
+        }
 
     def command(self, instance: str, emulated_arch: str | None) -> str:
         """A command line that runs one instance on the same data."""

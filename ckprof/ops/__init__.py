@@ -27,8 +27,9 @@ def summaries() -> dict[str, str]:
     return {name: family.SUMMARIES[name] for name, family in _families().items()}
 
 
+@cache
 def find(name: str) -> "Op[Any]":
-    name = name.replace("_", "-")
+    name = name.strip().lower().replace("_", "-")
     if name not in _families():
         raise UsageError(f"there is no op {name!r}; {suggest(name, _families())}")
     ops: tuple[Op[Any], ...] = importlib.import_module(f"{_families()[name].__name__}.ops").OPS

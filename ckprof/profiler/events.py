@@ -32,6 +32,7 @@ class Machine:
     backend: str
     device: Device
     versions: Mapping[str, str]
+    gpu_id: str | None
 
 
 @dataclass(frozen=True)

@@ -40,8 +40,8 @@ class Workshop:
     """A backend, and the threads that compile and compute references for it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.backend = open_backend(settings)
-        self.machine = Machine(self.backend.name, self.backend.device, self.backend.versions)
+        backend = self.backend = open_backend(settings)
+        self.machine = Machine(backend.name, backend.device, backend.versions, backend.gpu_id)
         cores = len(os.sched_getaffinity(0))
         self.compilers, self.pool = ThreadPoolExecutor(cores), ThreadPoolExecutor(min(cores, 32))
         self._libraries = ThreadpoolController()
@@ -130,7 +130,7 @@ class _Run:
         kernels = candidate.kernels
         if not kernels:
             return
-        source = nvrtc.source_hash(kernels, self.backend.device.arch)
+        source = sources.source_hash(kernels, self.backend.device.arch)
         candidate.result = replace(candidate.result, source=source)
         compiled = [self.builds[kernel].result() for kernel in kernels]
         if candidate.is_instance:

@@ -1,12 +1,104 @@
 """Files of records, one JSON object a line. A record is in the file whole, or not at all."""
 
 import fcntl
+import json
+import math
 import os
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Self
 
-from ckprof.core.errors import MachineError, UsageError
-from ckprof.core.record import Record
+from ckprof import ops
+from ckprof.core.errors import MachineError, Status, UsageError
+from ckprof.core.outcome import Outcome
+from ckprof.core.record import FORMAT, Record, Result
+from ckprof.core.settings import Settings
+
+MAX_LINE = 64 << 20
+
+# The JSON type of each field. Others are ignored, so that later releases may add some.
+_NUMBER = (int, float)
+_RECORD = {"op": str, "backend": str, "verified": str, "instances": list, "baselines": list}
+_RECORD |= dict.fromkeys(
+    ["problem", "checked_problem", "device", "settings", "versions", "case"], dict
+)
+_RESULT = {"name": str, "params": dict, "source": str, "status": str, "reason": str}
+_COUNTS = dict.fromkeys(["index", "rounds", "registers", "spill_bytes"], int)
+_FIGURES = dict.fromkeys(["error", "time_us", "noise", "gbps", "tflops"], _NUMBER)
+
+
+def read_records(path: Path, notify: Callable[[str], None]) -> Iterator[Record]:
+    """A record that a kill has torn is skipped, with a notice; any other damage is an error."""
+    try:
+        with path.expanduser().open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+                try:
+                    if len(line) == MAX_LINE:
+                        raise ValueError(f"the line is past the limit of {MAX_LINE >> 20} MiB")
+                    if line.strip():
+                        yield _record(json.loads(line))
+                except json.JSONDecodeError as error:
+                    start = line.strip()[:9]
+                    if not '{"format"'.startswith(start) or error.msg == "Extra data":
+                        raise UsageError(
+                            f"{path}:{number}: expected one record a line, as --out writes them"
+                        ) from None
+                    notify(f"{path}:{number}: skipped a record that was cut short")
+                except (ValueError, TypeError, RecursionError, OverflowError) as error:
+                    raise UsageError(f"{path}:{number}: not a valid record: {error}") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text, as files of records are") from None
+
+
+def title(record: Record) -> str:
+    try:
+        label = ops.find(record.op).problem.of(**record.problem).label
+    except UsageError:  # an op or a field that this release lacks
+        label = " ".join(f"{name}={value}" for name, value in record.problem.items())
+    name = (record.case or {}).get("name")
+    return " ".join(filter(None, [name and f"{name}:", record.op, label, record.variant]))
+
+
+def _record(stored: Any) -> Record:
+    fields = _fields(stored, _RECORD)
+    if stored.get("format") != FORMAT:
+        raise ValueError(f"its format is {stored.get('format')}, and this release reads {FORMAT}")
+    for key in ("instances", "baselines"):
+        fields[key] = tuple(map(_result, fields.get(key, ())))
+    record = Record(**{"versions": {}, **fields})
+    if len(_fields(record.device, {"name": str, "arch": str})) < 2:
+        raise ValueError("its device lacks a name or an arch")
+    _fields(record.case or {}, {"name": str, "variant": str})
+    # Fields that were added since the record was written take their defaults.
+    problem = record.problem
+    with suppress(UsageError):
+        problem = ops.find(record.op).problem.of(**problem).values()
+    return replace(record, problem=problem, settings={**Settings().recorded(), **record.settings})
+
+
+def _result(stored: Any) -> Result:
+    fields = _fields(stored, {**_RESULT, **_COUNTS, **_FIGURES})
+    if not all(0 <= float(fields.get(name, 0)) < math.inf for name in _FIGURES):
+        raise ValueError("a figure is negative or not finite")
+    fields["status"] = Status(fields.get("status", ""))
+    result = Result(**fields)
+    if result.time_us == 0:
+        raise ValueError("a time is zero")
+    return result if result.status is Status.OK else result.failing(result.status, result.reason)
+
+
+def _fields(stored: Any, types: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(stored, dict):
+        raise ValueError("expected a JSON object")
+    fields = {name: stored[name] for name in types if stored.get(name) is not None}
+    for name, value in fields.items():
+        if not isinstance(value, types[name]):
+            raise ValueError(f"its {name} has the wrong type")
+    return fields
 
 
 class RecordWriter:
@@ -25,10 +117,16 @@ class RecordWriter:
             self._file.close()
             raise UsageError(f"--out: {path} holds something other than records; name a new file")
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def append(self, record: Record) -> None:
+    def add(self, outcome: Outcome) -> None:
+        record = outcome.record
+        if outcome.resumed or not record.instances:
+            return
         fcntl.flock(self._file, fcntl.LOCK_EX)  # other runs may share the file
         size = os.fstat(self._file.fileno()).st_size
         try:

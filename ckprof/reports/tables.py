@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ckprof.core.errors import Status
+from ckprof.core.outcome import Outcome
 from ckprof.core.record import Record, Result
 from ckprof.core.task import Task
 from ckprof.reports.terminal import Column, Table, Terminal, figure, plural
@@ -18,17 +19,16 @@ def describe_device(record: Record) -> str:
     return f"{record.device['name']} ({record.device['arch']})"
 
 
-def print_ranking(out: Terminal, task: Task, record: Record, *, verbose: bool) -> None:
+def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
     """The slowest first, so that the best ends up beside the prompt."""
-    out.paragraph(f"{task.label} on {describe_device(record)}", "bold")
+    task, record = outcome.task, outcome.record
+    out.paragraph(f"{task.title} on {describe_device(record)}", "bold")
     if record.checked_problem:
         smaller = task.op.problem.of(**record.checked_problem).label
         out.paragraph(f"checked at the reduced shape {smaller}; --full-size runs all of it")
     out.line()
-    best = record.best
-    results = [*record.tested, *(r for r in record.baselines if r.status is Status.OK)]
-    results.sort(key=lambda r: (r.status is Status.OK, -(r.time_us or 0)))
-    rows = [_ranking_row(record, result) for result in results]
+    best, results = record.best, ranked(record)
+    rows = [ranking_row(record, result) for result in results]
     if rows:
         columns = [
             Column("#", right=True),
@@ -47,10 +47,15 @@ def print_ranking(out: Terminal, task: Task, record: Record, *, verbose: bool) -
     print_unsupported(out, record, verbose=verbose or not record.tested)
     for notice in baseline_notices(record):
         out.paragraph(notice)
-    print_failures(out, task, record, verbose=verbose)
+    print_failures(out, outcome, verbose=verbose)
     if best and any(_is_tied(record, result) for result in record.tested):
         out.line("= marks instances within noise of the best")
     out.paragraph(_conclusion(record), "bold")
+
+
+def ranked(record: Record) -> list[Result]:
+    results = [*record.tested, *(r for r in record.baselines if r.status is Status.OK)]
+    return sorted(results, key=lambda r: (r.status is Status.OK, -(r.time_us or 0)))
 
 
 def _is_tied(record: Record, result: Result) -> bool:
@@ -58,11 +63,11 @@ def _is_tied(record: Record, result: Result) -> bool:
     return bool(best and result is not best and result.index is not None and result.ties_with(best))
 
 
-def _ranking_row(record: Record, result: Result) -> dict[str, str]:
+def ranking_row(record: Record, result: Result) -> dict[str, str]:
     def shown(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
-    passed = _PASSED[record.verified]
+    passed = _PASSED.get(record.verified, "unchecked")
     return {
         "#": "=" * _is_tied(record, result) + shown(result.index, "d"),
         "instance": result.name,
@@ -112,7 +117,8 @@ def baseline_notices(record: Record) -> list[str]:
     ]
 
 
-def print_failures(out: Terminal, task: Task, record: Record, *, verbose: bool) -> None:
+def print_failures(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
+    task, record = outcome.task, outcome.record
     arch = record.device["arch"] if record.backend == "emulator" else None
     for result in record.failures:
         lines = (result.reason or "").splitlines()
@@ -121,6 +127,20 @@ def print_failures(out: Terminal, task: Task, record: Record, *, verbose: bool) 
         out.paragraph(f"{result.name}: {result.status}", "red")
         out.paragraph("\n".join(lines), indent="  ")
         out.line(f"  {task.command(result.name, arch)}")
+    for complaint in outcome.unmet:
+        out.paragraph(complaint, "red")
+
+
+def problem_row(record: Record) -> dict[str, str]:
+    best, rival, row = record.best, record.rival, {}
+    if best:
+        cells = ranking_row(record, best)
+        row = {"best": best.name} | {k: cells[k] for k in ("time us", "noise", "TFLOPS", "GB/s")}
+    if best and rival:
+        row |= {"ratio": f"{record.speedup(rival):.2f}x", "to": rival.name}
+    passed = f"{len(record.tested)} {_PASSED.get(record.verified, 'unchecked')}"
+    failed = f"{len(record.failures)} failed"
+    return row | {"check": failed if record.failures else passed if record.tested else "none"}
 
 
 class ProblemTable:
@@ -128,7 +148,7 @@ class ProblemTable:
 
     def __init__(self, out: Terminal, tasks: Sequence[Task], first: Record) -> None:
         self._out = out
-        labels = [task.label.split() for task in tasks]
+        labels = [task.title.split() for task in tasks]
         counts = Counter(word for label in labels for word in set(label))
         self._common = [word for word in labels[0] if counts[word] == len(tasks)]
         out.paragraph(f"{' '.join(self._common)} on {describe_device(first)}".strip(), "bold")
@@ -152,19 +172,11 @@ class ProblemTable:
     def _name(self, label: list[str]) -> str:
         return " ".join(word for word in label if word not in self._common)
 
-    def add(self, task: Task, record: Record) -> None:
-        best, rival, failed = record.best, record.rival, len(record.failures)
-        row = {"bit": str(task.bit), "problem": self._name(task.label.split())}
-        if failed:
-            row["check"] = f"{failed} failed"
-        else:
-            row["check"] = (
-                f"{len(record.tested)} {_PASSED[record.verified]}" if record.tested else "none"
-            )
-        if best:
-            cells = _ranking_row(record, best)
-            row = cells | row | {"best": best.name}
-        if best and rival:
-            row |= {"ratio": f"{record.speedup(rival):.2f}x", "to": rival.name}
-        self._table.row(row, "red" if failed else None)
+    def add(self, outcome: Outcome) -> None:
+        task = outcome.task
+        row = {"bit": str(task.bit), "problem": self._name(task.title.split())}
+        row |= problem_row(outcome.record)
+        if outcome.unmet and not outcome.record.failures:
+            row["check"] = "unmet"
+        self._table.row(row, "red" if outcome.verdict == "failed" else None)
         self._out.flush()

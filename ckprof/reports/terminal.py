@@ -91,3 +91,11 @@ class Table:
             return padding + text if column.right else text + padding
 
         self._terminal.line(self._gap.join(map(padded, self._columns)).rstrip(), style)
+
+
+def print_table(
+    out: Terminal, columns: Sequence[Column], rows: Sequence[Mapping[str, str]]
+) -> None:
+    table = Table(out, columns, rows)
+    for row in rows:
+        table.row(row)

@@ -30,6 +30,7 @@ class Cuda(Backend):
             raise UsageError(f"--device {index} is outside 0..{count - 1}, this machine's GPUs")
         self._index, self._line_info = index, line_info
         self.device = _describe(index)
+        self.gpu_id = driver.uuid(index)
         self.versions = {
             "driver": driver.version(),
             "nvrtc": nvrtc.version(),
@@ -123,10 +124,18 @@ def _describe(index: int) -> Device:
     name, arch = facts["name"].decode(), f"sm_{facts['major']}{facts['minor']}"
     if facts["major"] < 8:
         raise MachineError(f"{name} is {arch}, and ckprof needs sm_80; use --backend emulator")
+    kilohertz, bus_bits = (
+        runtime.deviceGetAttribute(attribute, index)
+        for attribute in (
+            runtime.cudaDevAttrMemoryClockRate,
+            runtime.cudaDevAttrGlobalMemoryBusWidth,
+        )
+    )
     return Device(
         name,
         HOPPER if arch == "sm_90" else arch,
         facts["multiProcessorCount"],
         facts["totalGlobalMem"],
         facts["l2CacheSize"],
+        peak_gbps=round(2 * kilohertz * bus_bits / 8e6, 1),
     )

@@ -35,6 +35,14 @@ def why_no_gpu() -> str | None:
     return None
 
 
+def count_gpus() -> int:
+    return 0 if why_no_gpu() else int(driver.cuDeviceGetCount()[1])
+
+
+def uuid(index: int) -> str:
+    return bytes(driver.cuDeviceGetUuid(driver.cuDeviceGet(index)[1])[1].bytes).hex()
+
+
 def version() -> str:
     major, rest = divmod(driver.cuDriverGetVersion()[1], 1000)
     return f"{major}.{rest // 10}"

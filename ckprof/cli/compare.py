@@ -1,0 +1,98 @@
+"""`ckprof compare`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from ckprof.core.errors import UsageError
+from ckprof.core.values import Real, quoted
+from ckprof.reports.comparison import Change, Gate, Measure, compare
+from ckprof.reports.record_file import read_records
+from ckprof.reports.terminal import Column, Terminal, figure, plural, print_table, printable
+
+
+@click.command("compare", epilog="Example: ckprof compare main.jsonl branch.jsonl --threshold 5%")
+@click.argument("old", type=Path)
+@click.argument("new", type=Path)
+@click.option(
+    "--threshold", default="3%", show_default=True, metavar="X%", help="The slowdown to allow."
+)
+@click.option("--instance", metavar="NAME", help="Compare this instance's time, not the best.")
+@click.option("--ratio-to", metavar="BASELINE", help="Compare ratios to a baseline, not times.")
+@click.option("--markdown", is_flag=True, help="Print a table for a pull request.")
+def command(
+    old: Path, new: Path, threshold: str, instance: str | None, ratio_to: str | None, markdown: bool
+) -> None:
+    """Exit 1 if a problem got slower beyond threshold and noise, newly fails, or is missing."""
+    gate, out = Gate(_share(threshold), instance, ratio_to), Terminal()
+    notify = Terminal(stderr=True).paragraph
+    changes = compare(read_records(old, notify), read_records(new, notify), gate)
+    changes.sort(key=lambda change: bool(change.faults), reverse=markdown)
+    rows = [_row(change, gate) for change in changes]
+    titles = [title for title in next(iter(rows), ()) if any(row[title] for row in rows)]
+    passed, summary = _summary(changes, gate)
+    if markdown:
+        out.line(f"**{_escaped(summary)}**\n")
+        for cells in [titles, None, *([row[t] for t in titles] for row in rows)] if rows else ():
+            out.line(f"| {' | '.join(map(_escaped, cells) if cells else ['---'] * len(titles))} |")
+    else:
+        columns = [
+            Column(t, right=t not in ("problem", "verdict"), spare=2 * (t == "noise"))
+            for t in titles
+        ]
+        if rows:
+            print_table(out, columns, rows)
+        out.paragraph(summary, "bold" if passed else "bold red")
+    click.get_current_context().exit(0 if passed else 1)
+
+
+def _share(threshold: str) -> float:
+    try:
+        percent = Real(0).parse(threshold.strip().removesuffix("%"))
+    except UsageError:
+        raise UsageError(
+            f"--threshold: expected a share like 3%, not {quoted(threshold)}"
+        ) from None
+    if 0 < percent < 1 and "%" not in threshold:
+        raise UsageError(
+            f"--threshold: write {100 * percent:g}% or {percent:g}%, whichever is meant"
+        )
+    return percent / 100
+
+
+def _row(change: Change, gate: Gate) -> dict[str, str]:
+    def shown(measure: Measure | None) -> str:
+        if measure is None:
+            return ""
+        return f"{1 / measure.value:.3f}x" if gate.baseline else figure(measure.value)
+
+    unit = "ratio" if gate.baseline else "us"
+    more = f", and {len(change.faults) - 2} more" * (len(change.faults) > 2)
+    return {
+        "problem": change.problem,
+        f"old {unit}": shown(change.old),
+        f"new {unit}": shown(change.new),
+        "time": "" if change.slowdown is None else f"{change.slowdown:+.1%}",
+        "noise": f"{change.old.noise + change.new.noise:.1%}" if change.old and change.new else "",
+        "verdict": f"FAIL: {'; '.join(change.faults[:2])}{more}" if change.faults else change.note,
+    }
+
+
+def _summary(changes: Sequence[Change], gate: Gate) -> tuple[bool, str]:
+    failed = sum(bool(change.faults) for change in changes)
+    timed = sum(change.slowdown is not None for change in changes)
+    untimed = sum(change.compared for change in changes) - timed
+    basis = f"their ratio to {gate.baseline}" if gate.baseline else "time"
+    parts = [
+        f"{plural(timed, 'problem')} compared on {basis}, within {100 * gate.threshold:g}%"
+    ] * bool(timed)
+    parts += [f"{plural(untimed, 'untimed problem')} compared on status alone"] * bool(untimed)
+    passed = bool(parts) and not failed
+    head = "passed" if passed else f"failed on {plural(failed, 'problem')}" if failed else "failed"
+    return passed, f"{head}: {'; '.join(parts) or 'nothing was compared'}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$@#]", r"\\\g<0>", printable(text).replace("\n", " "))

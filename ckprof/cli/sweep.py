@@ -1,0 +1,124 @@
+"""`ckprof sweep`."""
+
+import gc
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ckprof.cli.flags import flags_for, given
+from ckprof.cli.run import OUTPUT_FLAGS, Run
+from ckprof.core.errors import CkprofError, UsageError, suggest
+from ckprof.core.problems import masked
+from ckprof.core.record import Record, problem_key
+from ckprof.core.settings import Settings
+from ckprof.core.task import Task
+from ckprof.core.values import Integer, quoted
+from ckprof.reports.record_file import read_records
+from ckprof.reports.terminal import Column, Terminal, plural, print_table
+from ckprof.sweep import cluster, local
+from ckprof.sweep.cases import read_sweeps
+
+_FLAGS = (
+    click.Argument(["files"], metavar="FILE...", nargs=-1, required=True, type=Path),
+    click.Option(["--dry-run"], is_flag=True, help="List the problems and their mask bits."),
+    click.Option(
+        ["--tag"], metavar="TAG", multiple=True, help="Only cases with one of these tags."
+    ),
+    click.Option(["--resume"], is_flag=True, help="Skip problems that --out already holds."),
+    click.Option(["--shard"], metavar="I/N", help="Only every N-th problem; I counts from 1."),
+    click.Option(["--devices"], metavar="all|0,1", help="Use these GPUs, with one worker each."),
+    click.Option(["--scheduler"], metavar="ADDRESS", help="Run on a Dask cluster."),
+)
+
+
+@click.command(
+    "sweep",
+    params=[*_FLAGS, *OUTPUT_FLAGS, *flags_for(Settings.options().values())],
+    epilog="\b\nExample: ckprof sweep configs/bert.yaml --out nightly.jsonl --junit nightly.xml",
+)
+def command(**flags: Any) -> None:
+    """Run the problems of YAML sweeps. A flag overrides the key of the same name."""
+    if flags["resume"] and not flags["out"]:
+        raise UsageError("--resume needs --out, the file of records to go on with")
+    if sum(flags[name] is not None for name in ("device", "devices", "scheduler")) > 1:
+        raise UsageError("give only one of --device, --devices and --scheduler")
+    tasks = _chosen_tasks(flags)
+    if flags["dry_run"]:
+        _list(tasks)
+        return
+    run = Run(tasks, flags)
+    stored = _stored(Path(flags["out"]).expanduser(), run.err) if flags["resume"] else {}
+    work = ((t, stored.get(problem_key(t.op.name, t.problem.values()), ())) for t in run.tasks)
+    if flags["scheduler"]:
+        outcomes = cluster.on_cluster(work, flags["scheduler"], run.err.paragraph)
+    elif flags["devices"]:
+        if any(task.settings.debug for task in tasks):
+            raise UsageError("--debug runs in this process, on one GPU; leave out --devices")
+        outcomes = local.on_devices(work, _devices(flags["devices"], flags["backend"]))
+    else:
+        outcomes = local.on_one_device(work, run.progress.update)
+    click.get_current_context().exit(run.follow(outcomes))
+
+
+def _chosen_tasks(flags: Mapping[str, Any]) -> list[Task]:
+    options = Settings.options()
+    overrides = {name: options[name].parse(v) for name, v in given(Settings, flags).items()}
+    mask = overrides.pop("param_mask", None)
+    gc.disable()  # a long sweep is millions of objects, and the collector would visit them often
+    try:
+        tasks = [task for _, task in masked(read_sweeps(flags["files"], overrides), mask)]
+    finally:
+        gc.enable()
+    if wanted := {tag.strip() for text in flags["tag"] for tag in text.split(",")}:
+        known = dict.fromkeys(tag for task in tasks for tag in task.tags)
+        for tag in wanted - known.keys():
+            raise UsageError(f"--tag: no case has {quoted(tag)}; {suggest(tag, known or ['none'])}")
+        tasks = [task for task in tasks if wanted.intersection(task.tags)]
+    if flags["shard"] is None:
+        return tasks
+    shard = re.fullmatch(r"(\d{1,9})/(\d{1,9})", flags["shard"].strip())
+    if not shard or not 1 <= int(shard[1]) <= int(shard[2]):
+        raise UsageError(f"--shard: expected I/N with I from 1 to N, not {quoted(flags['shard'])}")
+    if int(shard[1]) > len(tasks):
+        raise CkprofError(f"nothing was tested: {plural(len(tasks), 'problem')} fill fewer shards")
+    return tasks[int(shard[1]) - 1 :: int(shard[2])]
+
+
+def _list(tasks: Sequence[Task]) -> None:
+    rows = [
+        {
+            "bit": str(task.bit),
+            "mask": hex(1 << task.bit) if task.bit < 32 else "",
+            "in case": str(task.case_bit),
+            "problem": task.title,
+            "tags": ",".join(task.tags),
+        }
+        for task in tasks
+    ]
+    out = Terminal()
+    titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    print_table(
+        out, [Column(title, right=title not in ("problem", "tags")) for title in titles], rows
+    )
+    out.line(plural(len(tasks), "problem"), "bold")
+
+
+def _stored(path: Path, err: Terminal) -> dict[str, list[Record]]:
+    stored: dict[str, list[Record]] = {}
+    for record in read_records(path, err.paragraph) if path.exists() else ():
+        stored.setdefault(problem_key(record.op, record.problem), []).append(record)
+    return stored
+
+
+def _devices(text: str, backend: str | None) -> list[int]:
+    if text.strip().lower() == "all":
+        from ckprof.backends.cuda import driver
+
+        return list(range(1 if backend == "emulator" else max(1, driver.count_gpus())))
+    try:
+        return list(dict.fromkeys(Integer(0, 1023).axis(text)))
+    except UsageError as error:
+        raise UsageError(f"--devices takes `all` or numbers like 0,1: {error}") from None

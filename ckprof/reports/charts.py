@@ -1,0 +1,197 @@
+"""Timed records as SVG charts."""
+
+import io
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from ckprof.core.record import Record
+from ckprof.reports.record_file import title
+from ckprof.reports.terminal import figure, printable
+
+_OURS, _BEHIND, _BASELINE = "#1f6fb2", "#d9822b", "#8a8f98"
+_WIDTH = 9  # inches
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ckprof",
+    "text.parse_math": False,  # a case's name is text
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e8eb",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type,unused-ignore]
+        yield
+
+
+def svg(chart: Figure) -> str:
+    text = io.StringIO()
+    chart.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def roofline(records: Sequence[Record]) -> Figure | None:
+    """The memory's roof is its rated peak. No record knows the other, so it is the best seen."""
+    axes = _axes(4)
+    points = {
+        label: [(1e3 * r.tflops / r.gbps, r.tflops) for r in results if r and r.tflops and r.gbps]
+        for label, results in (
+            ("baseline", [record.rival for record in records]),
+            ("best instance", [record.best for record in records]),
+        )
+    }
+    if not points["best instance"]:
+        return None
+    _scatter(axes, points)
+    intensities, rates = zip(*points["baseline"], *points["best instance"], strict=True)
+    top, peak = max(rates), _peak_gbps(records)
+    roof, label = np.full(200, top), f"roof: {figure(top)} TFLOPS (the most measured here)"
+    x = np.geomspace(min(*intensities, 1e3 * top / (peak or 1)) / 2, max(intensities) * 2, 200)
+    if peak:
+        roof, label = np.minimum(roof, x * peak / 1e3), f"{label}, {peak:.0f} GB/s (rated)"
+    axes.plot(x, roof, color="black", linewidth=1, label=label)
+    return _logarithmic(axes, "flops a byte", "TFLOPS")
+
+
+def bandwidth(records: Sequence[Record]) -> Figure | None:
+    """The roofline of the ops that count no flops."""
+    axes, moving = _axes(4), [r for r in records if r.best and not r.best.tflops]
+    points = {
+        label: [(r.gbps * r.time_us / 1e3, r.gbps) for r in results if r and r.gbps and r.time_us]
+        for label, results in (
+            ("baseline", [record.rival for record in moving]),
+            ("best instance", [record.best for record in moving]),
+        )
+    }
+    if not points["best instance"]:
+        return None
+    _scatter(axes, points)
+    if peak := _peak_gbps(records):
+        axes.axhline(peak, color="black", linewidth=1, label=f"roof: {peak:.0f} GB/s (rated)")
+    return _logarithmic(axes, "MB moved", "GB/s", log_y=False)
+
+
+def ratios(records: Sequence[Record]) -> Figure:
+    values = [record.speedup(record.rival) or 1 for record in records]
+    rivals = [record.rival.name for record in records if record.rival]
+    several = len(set(rivals)) > 1
+    axes = _bar_axes([title(record) for record in records])
+    colours = [_OURS if value >= 1 else _BEHIND for value in values]
+    bars = axes.barh(range(len(values)), np.subtract(values, 1), left=1, color=colours)
+    labels = [f"{v:.2f}x" + f" {name}" * several for v, name in zip(values, rivals, strict=True)]
+    axes.bar_label(bars, [printable(label) for label in labels], padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.25 if several else 0.12)
+    against = "the baseline" if several else printable(rivals[0])
+    axes.set_xlabel(f"speed of the best instance over {against}")
+    return _figure(axes)
+
+
+def ranking(record: Record, most: int) -> Figure:
+    ours = sorted((r for r in record.instances if r.time_us), key=lambda r: r.time_us or 0)[:most]
+    results = sorted(
+        [*ours, *(r for r in record.baselines if r.time_us)], key=lambda r: r.time_us or 0
+    )
+    axes, times = _bar_axes([r.name for r in results]), [r.time_us or 0 for r in results]
+    bars = axes.barh(
+        range(len(times)),
+        times,
+        xerr=[time * (r.noise or 0) for time, r in zip(times, results, strict=True)],
+        color=[_OURS if r in ours else _BASELINE for r in results],
+    )
+    axes.bar_label(bars, [figure(time) for time in times], padding=3)
+    axes.margins(x=0.08)
+    axes.set_xlabel("microseconds")
+    return _figure(axes)
+
+
+def parameter_effects(records: Sequence[Record], family: str) -> Figure | None:
+    """For each value of each parameter: the best time with it, over the family's best time."""
+    effects: dict[str, dict[str, list[float]]] = {}
+    for record in records:
+        members = [
+            r for r in record.instances if r.time_us and str(r.params.get("family")) == family
+        ]
+        members.sort(key=lambda result: result.time_us or 0)
+        seen = set()
+        for result in members:
+            for pair in ((name, str(value)) for name, value in result.params.items()):
+                if pair not in seen:
+                    seen.add(pair)
+                    cost = (result.time_us or 0) / (members[0].time_us or 1)
+                    effects.setdefault(pair[0], {}).setdefault(pair[1], []).append(cost)
+    effects = {name: values for name, values in effects.items() if len(values) > 1}
+    if not effects:
+        return None
+    rows = -(-len(effects) // 3)
+    chart = Figure((_WIDTH, 2.1 * rows))
+    panels = chart.subplots(rows, 3, sharey=True, squeeze=False).ravel()
+    for axes, (name, costs) in zip(panels, effects.items(), strict=False):
+        values = sorted(costs, key=lambda value: (len(value), value))
+        for x, value in enumerate(values):
+            spread = x + np.linspace(-0.2, 0.2, len(costs[value]) + 2)[1:-1]
+            axes.plot(spread, costs[value], ".", color=_OURS, alpha=0.5)
+            axes.hlines(statistics.median(costs[value]), x - 0.3, x + 0.3, color="black")
+        axes.set_xticks(range(len(values)), map(printable, values))
+        axes.set_title(printable(name))
+        axes.grid(axis="y")
+    for axes in panels[len(effects) :]:
+        axes.set_visible(False)
+    chart.supylabel("time over the family's best", fontsize=9)
+    return chart
+
+
+def _peak_gbps(records: Sequence[Record]) -> float | None:
+    peak = records[0].device.get("peak_gbps")
+    return peak if isinstance(peak, int | float) and 0 < peak < 1e9 else None
+
+
+def _axes(height: float) -> Axes:
+    return Figure((_WIDTH, height)).subplots()
+
+
+def _figure(axes: Axes) -> Figure:
+    assert isinstance(axes.figure, Figure)
+    return axes.figure
+
+
+def _bar_axes(labels: Sequence[str]) -> Axes:
+    axes = _axes(0.7 + 0.22 * len(labels))
+    axes.set_yticks(range(len(labels)), [printable(label)[-70:] for label in labels])
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.grid(axis="x")
+    return axes
+
+
+def _scatter(axes: Axes, points: dict[str, list[tuple[float, float]]]) -> None:
+    for (label, pairs), style in zip(points.items(), (("x", _BASELINE), ("o", _OURS)), strict=True):
+        if pairs:
+            axes.plot(
+                *zip(*pairs, strict=True), style[0], color=style[1], markersize=5, label=label
+            )
+
+
+def _logarithmic(axes: Axes, x: str, y: str, *, log_y: bool = True) -> Figure:
+    axes.set(xscale="log", yscale="log" if log_y else "linear", xlabel=x, ylabel=y)
+    for axis in (axes.xaxis, axes.yaxis)[: 1 + log_y]:
+        least, most = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 1e3 * least else (1,)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid()
+    axes.legend(loc="lower right")
+    return _figure(axes)

@@ -1,0 +1,133 @@
+"""JUnit XML for a CI server, and CSV for a spreadsheet."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+from xml.etree import ElementTree
+
+from ckprof.core.errors import MachineError, UsageError
+from ckprof.core.outcome import Outcome
+from ckprof.reports.terminal import printable
+
+_FIGURES = ("time_us", "noise", "tflops", "gbps", "error", "registers", "spill_bytes")
+_COLUMNS = ("sweep", "case", "tags", "op", "problem", "device", "verified", "verdict")
+_COLUMNS_OF_RESULTS = ("kind", "index", "name", "status", "best", *_FIGURES, "reason")
+
+
+def refuse_to_replace_inputs(path: Path, flag: str) -> None:
+    if path.is_file() and path.suffix.lower() in (".yaml", ".yml", ".jsonl"):
+        raise UsageError(f"{flag} would replace {path}; name another file")
+
+
+class _Export:
+    """Opened before anything runs: a bad path fails early, and no stale file outlives a run."""
+
+    flag: str
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        refuse_to_replace_inputs(path, self.flag)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("w", encoding="utf-8", newline="")
+        except OSError as error:
+            raise UsageError(f"{self.flag}: cannot write {path}: {error.strerror}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with self._writing(), self._file:
+            self._finish(error)
+
+    def _finish(self, error: BaseException | None) -> None:
+        pass
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise MachineError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+class CsvFile(_Export):
+    flag = "--csv"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._writer = csv.writer(self._file)
+        self._writer.writerow([*_COLUMNS, *_COLUMNS_OF_RESULTS])
+
+    def add(self, outcome: Outcome) -> None:
+        task, record, best = outcome.task, outcome.record, outcome.record.best
+        problem = " ".join(filter(None, [task.problem.label, task.variant]))
+        about = task.sweep, task.name, ",".join(task.tags), record.op, problem
+        run = record.device["name"], record.verified, outcome.verdict
+        for kind, results in ("instance", record.tested), ("baseline", record.baselines):
+            for r in results:
+                figures = (getattr(r, figure) for figure in _FIGURES)
+                row = *about, *run, kind, r.index, r.name, r.status, r is best, *figures, r.reason
+                with self._writing():
+                    self._writer.writerow(map(_cell, row))
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+
+
+class JunitFile(_Export):
+    flag = "--junit"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._suites: dict[str, ElementTree.Element] = {}
+
+    def add(self, outcome: Outcome) -> None:
+        task, record = outcome.task, outcome.record
+        case = self._case(task.sweep or "ckprof", task.op.name, task.title)
+        if outcome.verdict != "passed":
+            tag = "skipped" if outcome.verdict == "skipped" else "failure"
+            _note(case, tag, "\n".join(outcome.complaints))
+        summary = (
+            f"{len(record.tested)} tested on {record.device['name']}, verified: {record.verified}"
+        )
+        best = f"; best: {record.best.name}, {record.best.time_us} us" if record.best else ""
+        ElementTree.SubElement(case, "system-out").text = printable(summary + best)
+
+    def _case(self, suite: str, classname: str, name: str) -> ElementTree.Element:
+        parent = self._suites.setdefault(
+            suite, ElementTree.Element("testsuite", name=printable(suite))
+        )
+        return ElementTree.SubElement(parent, "testcase", classname=classname, name=printable(name))
+
+    def _finish(self, error: BaseException | None) -> None:
+        if error:  # a run that stopped early must not read as green
+            _note(
+                self._case("ckprof", "ckprof", "the run ended"),
+                "error",
+                str(error) or "interrupted",
+            )
+        root = ElementTree.Element("testsuites")
+        root.extend(self._suites.values())
+        counted = {
+            "tests": "testcase",
+            "failures": "failure",
+            "errors": "error",
+            "skipped": "skipped",
+        }
+        for element in root, *root:
+            for attribute, tag in counted.items():
+                element.set(attribute, str(len(element.findall(f".//{tag}"))))
+        ElementTree.indent(root)
+        ElementTree.ElementTree(root).write(self._file, "unicode", xml_declaration=True)
+
+
+def _note(case: ElementTree.Element, tag: str, text: str) -> None:
+    text = printable(text)
+    ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text

@@ -1,0 +1,135 @@
+"""Records as one HTML page that needs no script and no network."""
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+
+from matplotlib.figure import Figure
+
+from ckprof.core.errors import UsageError
+from ckprof.core.record import Record
+from ckprof.reports import charts
+from ckprof.reports.comparison import latest
+from ckprof.reports.record_file import title
+from ckprof.reports.tables import describe_device, problem_row, ranked, ranking_row
+from ckprof.reports.terminal import plural, printable
+
+_MOST_BARS = 150  # in the chart of ratios
+_MOST_RANKING_CHARTS = 40
+_MOST_RANKING_TABLES = 1000
+_LEADERS = 12  # in a ranking's chart; its table has every instance
+
+_HEAD = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>ckprof report</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2026; background: white;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5d9de }
+p { color: #555c66; overflow-wrap: anywhere }
+svg { width: 100%; height: auto }
+div { overflow-x: auto }
+table { border-collapse: collapse; font-size: 13px; width: 100% }
+th, td { padding: 2px 8px; text-align: right; white-space: nowrap;
+         font-variant-numeric: tabular-nums; border-bottom: 1px solid #eceef1 }
+.text { text-align: left }
+summary { cursor: pointer }
+pre { color: #b3261e; white-space: pre-wrap }
+</style>
+<h1>ckprof report</h1>"""
+
+
+def render(records: Iterable[Record]) -> str:
+    """A part for each device, with the last record of each problem."""
+    by_device: dict[str, list[Record]] = {}
+    for record in records:
+        by_device.setdefault(describe_device(record), []).append(record)
+    with charts.styled():
+        parts = (_device(name, list(latest(each).values())) for name, each in by_device.items())
+        return "\n".join([_HEAD, *(line for part in parts for line in part), "</html>\n"])
+
+
+def ratio_chart(records: Iterable[Record]) -> str:
+    rivalled = [r for r in latest(records).values() if r.best and r.rival and r.verified == "full"]
+    if not 0 < len(rivalled) <= _MOST_BARS:
+        raise UsageError(
+            f"the chart takes 1 to {_MOST_BARS} problems that were timed with a baseline"
+        )
+    with charts.styled():
+        return charts.svg(charts.ratios(rivalled))
+
+
+def _device(name: str, records: Sequence[Record]) -> Iterator[str]:
+    timed = [record for record in records if record.best and record.verified == "full"]
+    failing = [record for record in records if record.failures]
+    versions = ", ".join(f"{part} {version}" for part, version in records[-1].versions.items())
+    yield _tag("h2", name)
+    counts = f"{len(timed):,} verified and timed, {len(failing):,} with a failing instance"
+    yield _tag("p", f"{plural(len(records), 'problem')}: {counts}. {versions}")
+    if failing:
+        yield _tag("h3", "Failures")
+    for record in failing:
+        lines = (f"{r.name}: {r.status}: {r.reason}" for r in record.failures)
+        yield _tag("pre", "\n".join([title(record), *lines]))
+    if timed:
+        yield from _overview(timed)
+    else:
+        yield _tag("p", "Charts show only what was timed on a GPU and verified in full.")
+    yield _tag("h3", "Problems")
+    yield _table([{"problem": title(record), **problem_row(record)} for record in records])
+    yield from _parameters(timed)
+    yield _tag("h3", "Ranking of instances")
+    for number, record in enumerate(records[:_MOST_RANKING_TABLES]):
+        yield f"<details{' open' * (number == 0)}>{_tag('summary', title(record))}"
+        if number < _MOST_RANKING_CHARTS and record in timed:
+            yield charts.svg(charts.ranking(record, _LEADERS))
+        yield _table([ranking_row(record, result) for result in ranked(record)[::-1]])
+        yield "</details>"
+    if len(records) > _MOST_RANKING_TABLES:
+        yield _tag("p", f"Only the first {_MOST_RANKING_TABLES:,} problems are ranked here.")
+
+
+def _overview(timed: Sequence[Record]) -> Iterator[str]:
+    rivalled = [record for record in timed if record.rival]
+    note = ""
+    if len(rivalled) > _MOST_BARS:
+        rivalled.sort(key=lambda record: record.speedup(record.rival) or 0)
+        rivalled, note = rivalled[:_MOST_BARS], f": the {_MOST_BARS} lowest"
+    yield from _chart(f"Ratio to the baseline{note}", charts.ratios(rivalled) if rivalled else None)
+    yield from _chart("Roofline", charts.roofline(timed))
+    yield from _chart("Roofline of the ops that are bound by bandwidth", charts.bandwidth(timed))
+
+
+def _parameters(timed: Sequence[Record]) -> Iterator[str]:
+    families = dict.fromkeys(
+        (record.op, str(result.params.get("family")))
+        for record in timed
+        for result in record.tested
+    )
+    for op, family in families:
+        chart = charts.parameter_effects([record for record in timed if record.op == op], family)
+        caption = "A dot is the best time with that value on one problem; a line is their median."
+        yield from _chart(f"What each parameter does: {op}, {family}", chart, caption)
+
+
+def _chart(heading: str, chart: Figure | None, caption: str = "") -> Iterator[str]:
+    if chart:
+        yield from (_tag("h3", heading), _tag("p", caption) * bool(caption), charts.svg(chart))
+
+
+def _table(rows: Sequence[dict[str, str]]) -> str:
+    titles = dict.fromkeys(title for row in sorted(rows, key=len)[::-1] for title in row)
+    shown = [title for title in titles if any(row.get(title) for row in rows)]
+
+    def line(tag: str, cells: dict[str, str]) -> str:
+        words = ("problem", "best", "instance", "to", "check")
+        return "<tr>" + "".join(
+            _tag(tag, cells.get(t, ""), ' class="text"' * (t in words)) for t in shown
+        )
+
+    body = "\n".join(line("td", row) for row in rows)
+    return f"<div><table>{line('th', {title: title for title in shown})}\n{body}</table></div>"
+
+
+def _tag(name: str, text: str, attributes: str = "") -> str:
+    return f"<{name}{attributes}>{html.escape(printable(text))}</{name}>"

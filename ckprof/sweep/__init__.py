@@ -1,0 +1,1 @@
+"""Sweep files to tasks, and tasks to records: here, on several GPUs, or on a cluster."""

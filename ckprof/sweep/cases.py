@@ -1,0 +1,210 @@
+"""A sweep's cases, checked and multiplied out to tasks. Nothing runs until all of it is valid."""
+
+import difflib
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ckprof import ops
+from ckprof.core.errors import UsageError, suggest
+from ckprof.core.op import Op
+from ckprof.core.options import Option
+from ckprof.core.problems import count_problems, expand, masked
+from ckprof.core.settings import Settings
+from ckprof.core.task import Task
+from ckprof.core.values import MAX_PROBLEMS, Switch, quoted
+from ckprof.profiler import npy
+from ckprof.profiler.selection import check_filters
+from ckprof.sweep import document, keys
+from ckprof.sweep.document import Node
+
+_SWEEP_KEYS = ("name", "description", "tags", "defaults", "cases", "include", "definitions")
+_CASE_KEYS = ("op", "name", "tags", "sizes", "require")
+
+
+def read_sweeps(paths: Sequence[Path], overrides: Mapping[str, Any]) -> list[Task]:
+    """`overrides` are the command line's settings, converted."""
+    cases, total = [], 0
+    for path in paths:
+        sweeps = document.read(path)
+        if not sweeps:
+            raise UsageError(f"{path}:1: the file is empty; a sweep lists its `cases`")
+        for case in itertools.chain.from_iterable(_cases(sweep, overrides) for sweep in sweeps):
+            cases.append(case)
+            total += case.count
+            if total > MAX_PROBLEMS:
+                raise case.node.error(f"the sweep is past the limit of {MAX_PROBLEMS:,} problems")
+    bits = itertools.count()
+    return _told_apart([task for case in cases for task in case.tasks(bits)])
+
+
+def _cases(sweep: Node, overrides: Mapping[str, Any]) -> Iterator["_Case"]:
+    top = sweep.mapping("a sweep")
+    for key, node in top.items():
+        misspelt = difflib.get_close_matches(key, _SWEEP_KEYS, cutoff=0.8)
+        if key not in _SWEEP_KEYS and (misspelt or not node.has_anchor):
+            raise keys.unknown(key, node, _SWEEP_KEYS)
+    if "cases" not in top or not top["cases"].value:
+        raise top.get("cases", sweep).error("a sweep needs `cases`, a list with an `op` in each")
+    defaults = top["defaults"].mapping("defaults") if "defaults" in top else {}
+    name = top["name"].text("name") if "name" in top else sweep.path.stem
+    tags = [*keys.texts(top, "tags"), *keys.texts(defaults, "tags")]
+    known: dict[str, None] = dict.fromkeys(_CASE_KEYS)
+    for node in top["cases"].items():
+        case = _Case(node, defaults, overrides, name, tags)
+        if not known.keys() >= defaults.keys():
+            known |= dict.fromkeys(case.options)
+        yield case
+    for key in defaults.keys() - known.keys():
+        raise keys.unknown(key, defaults[key], known)
+
+
+@cache
+def _options(op_name: str) -> dict[str, Option]:
+    """By key. `no_x` is a key wherever --no-x is a flag."""
+    options = {**ops.find(op_name).problem.options(), **Settings.options()}
+    return options | {f"no_{key}": o for key, o in options.items() if isinstance(o.kind, Switch)}
+
+
+class _Case:
+    def __init__(
+        self,
+        node: Node,
+        defaults: Mapping[str, Node],
+        overrides: Mapping[str, Any],
+        sweep: str,
+        tags: Sequence[str],
+    ) -> None:
+        self.node, own = node, node.mapping("a case")
+        given = {**defaults, **own}
+        self._op = _find_op(node, given)
+        self.options = _options(self._op.name)
+        self._about: dict[str, Any] = {
+            "sweep": sweep,
+            "name": given["name"].text("name") if "name" in given else None,
+            "tags": tuple(dict.fromkeys([*tags, *keys.texts(own, "tags")])),
+            "requirements": keys.requirements(given.get("require"), self._op),
+        }
+        # A default that this op lacks is meant for another case.
+        axes = self._axes({key: node for key, node in defaults.items() if key in self.options})
+        own_axes = self._axes({key: node for key, node in own.items() if key not in _CASE_KEYS})
+        axes |= own_axes
+        forced = {name: [value] for name, value in overrides.items()}
+        sizes = list(self._sizes(given.get("sizes"), own_axes))
+        self._entries = [axes | entry | forced for entry in sizes]
+        self._moving = {name for entry in sizes for name in entry}
+        self._mask = axes.get("param_mask", [None])[0]
+        self.count = sum(
+            count_problems(self._op, entry) * math.prod(map(len, _settings_axes(entry).values()))
+            for entry in self._entries
+        )
+
+    def _sizes(
+        self, sizes: Node | None, own: Mapping[str, Sequence[Any]]
+    ) -> Iterator[dict[str, Sequence[Any]]]:
+        if sizes is None or sizes.value is None:
+            yield {}
+            return
+        if not sizes.items():
+            raise sizes.error("`sizes` is an empty list, which would leave the case no problem")
+        total = 0
+        for node in sizes.items():
+            entry = self._axes(node.mapping("each entry of `sizes`"))
+            for name in entry.keys() & {*own, "param_mask"}:
+                raise node.error(f"{quoted(name)} belongs either to the case or to its `sizes`")
+            total += math.prod(map(len, entry.values()))
+            if total > MAX_PROBLEMS:
+                raise node.error(f"`sizes` is past the limit of {MAX_PROBLEMS:,} problems")
+            yield entry
+
+    def _axes(self, given: Mapping[str, Node]) -> dict[str, Sequence[Any]]:
+        axes: dict[str, Sequence[Any]] = {}
+        for key, node in given.items():
+            if key not in self.options:
+                raise keys.unknown(key, node, [*self.options, *_CASE_KEYS])
+            option = self.options[key]
+            if option.name in axes:
+                raise node.error(f"both `{option.name}` and `no_{option.name}` are given")
+            values = keys.axis(option, node)
+            axes[option.name] = values if key == option.name else [not v for v in values]
+        return axes
+
+    def tasks(self, bits: Iterator[int]) -> list[Task]:
+        try:
+            pairs = [
+                (problem, settings)
+                for entry in self._in_field_order()
+                for each in [self._settings(_settings_axes(entry))]
+                for problem in expand(self._op, entry)
+                for settings in each
+            ]
+            tasks = [
+                Task(next(bits), self._op, *pair, case_bit=bit, **self._about)
+                for bit, pair in masked(pairs, self._mask)
+            ]
+            for task in tasks:
+                if task.settings.load:
+                    npy.load_inputs(task.problem, dict(task.settings.load))
+        except UsageError as error:
+            raise self.node.error(error) from None
+        return tasks
+
+    def _in_field_order(self) -> Iterator[Mapping[str, Sequence[Any]]]:
+        """`sizes` is one axis, in the place of its first field."""
+        first, fields = self._entries[0], self._op.problem.options() if self._moving else ()
+        before = itertools.takewhile(lambda name: name not in self._moving, fields)
+        slower = [[(name, [value]) for value in first[name]] for name in before if name in first]
+        for pairs in itertools.product(*slower):
+            yield from (entry | dict(pairs) for entry in self._entries)
+
+    def _settings(self, axes: Mapping[str, Sequence[Any]]) -> list[Settings]:
+        combinations = itertools.product(*axes.values())
+        return [_checked(self._op.name, *zip(axes, each, strict=True)) for each in combinations]
+
+
+def _settings_axes(axes: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+    options = Settings.options()
+    return {name: axis for name, axis in axes.items() if name in options and name != "param_mask"}
+
+
+@cache
+def _checked(op_name: str, *values: tuple[str, Any]) -> Settings:
+    settings = Settings(**dict(values))
+    check_filters(ops.find(op_name), settings)
+    return settings
+
+
+def _find_op(case: Node, given: Mapping[str, Node]) -> Op[Any]:
+    if "op" not in given:
+        for key in difflib.get_close_matches("op", given, n=1):
+            raise keys.unknown(key, given[key], ["op"])
+        raise case.error(f"the case has no `op`; {suggest('', ops.summaries())}")
+    name = given["op"].text("op")
+    try:
+        return ops.find(name)
+    except UsageError as error:
+        raise given["op"].error(error) from None
+
+
+def _told_apart(tasks: list[Task]) -> list[Task]:
+    """Where one problem runs under several settings, each task is marked with what differs."""
+    places: dict[object, list[int]] = {}
+    for place, task in enumerate(tasks):
+        places.setdefault(task.problem, []).append(place)
+    for group in (group for group in places.values() if len(group) > 1):
+        each = {s: s.recorded() for s in {tasks[place].settings for place in group}}
+        first = next(iter(each.values()))
+        differing = [name for name in first if any(s[name] != first[name] for s in each.values())]
+        for place in group if differing else ():
+            settings = each[tasks[place].settings]
+            words = (f"{name}={_shown(settings[name])}" for name in differing)
+            tasks[place] = replace(tasks[place], variant=" ".join(words))
+    return tasks
+
+
+def _shown(value: object) -> str:
+    return ("+".join(value) or "any") if isinstance(value, list) else str(value)

@@ -1,0 +1,124 @@
+"""The values of a sweep's keys, converted by the code that converts flags."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ckprof.core.device import ARCH
+from ckprof.core.errors import UsageError, suggest
+from ckprof.core.op import Op
+from ckprof.core.options import Option
+from ckprof.core.requirement import Requirement
+from ckprof.core.settings import Settings
+from ckprof.core.values import MAX_PROBLEMS, Kind, Real, Text, quoted
+from ckprof.sweep.document import Node
+
+_FIGURES = ("speedup", "tflops", "gbps", "time_us")
+
+
+def unknown(key: str, node: Node, known: Iterable[str]) -> UsageError:
+    return node.error(f"unknown key {quoted(key)}; {suggest(key.lower(), known)}")
+
+
+def texts(mapping: Mapping[str, Node], key: str) -> list[str]:
+    items = mapping[key].items() if key in mapping else []
+    return [word.strip() for item in items for word in item.text(key).split(",")]
+
+
+def axis(option: Option, node: Node) -> Sequence[Any]:
+    """A list is an axis, except for a flag that may be repeated. null is the default."""
+    if option.kind.repeats:
+        return [() if node.value is None else tuple(_repeated(option, node))]
+    if not node.items():
+        raise node.error(f"`{option.name}` is an empty list, which would leave the case no problem")
+    values: list[Any] = []
+    for item in node.items():
+        if item.value is None:
+            values.append(option.default)
+        elif option.name in Settings.options():
+            values.append(_beside_the_file(option, item, _parse(option.kind, option.name, item)))
+        else:
+            text = item.text(option.name)
+            # As a flag, 24,576 is two sizes. Where it spells a round one, it may be either.
+            if (
+                re.fullmatch(r"\d{1,3}(,\d{3}){1,3}", text)
+                and int(text.replace(",", "")) % 1024 == 0
+            ):
+                raise item.error(
+                    f"{option.name}: {text} may have a thousands separator; "
+                    f"write {text.replace(',', '')}, or [{text.replace(',', ', ')}] for a list"
+                )
+            try:
+                values += option.kind.axis(text)
+            except UsageError as error:
+                raise item.error(f"{option.name}: {error}") from None
+        if len(values) > MAX_PROBLEMS:
+            raise item.error(f"`{option.name}` is past the limit of {MAX_PROBLEMS:,} problems")
+    if option.name == "param_mask" and len(values) > 1:
+        raise node.error("`param_mask` takes a single value")
+    return values
+
+
+def _repeated(option: Option, node: Node) -> Iterable[Any]:
+    items = node.items()
+    if isinstance(node.value, dict):  # {tile_m: [128, 256]} for tile_m=128,256
+        items = [
+            Node(
+                f"{key}={','.join(each.text(key) for each in value.items())}",
+                value.path,
+                value.line,
+            )
+            for key, value in node.value.items()
+        ]
+    return (_beside_the_file(option, n, _parse(option.kind, option.name, n)) for n in items)
+
+
+def _beside_the_file(option: Option, node: Node, value: Any) -> Any:
+    """Paths in a sweep start from its own folder."""
+
+    def located(path: str) -> str:
+        return path if path.startswith("~") else str(node.path.parent / path)
+
+    if option.name == "load":
+        return value[0], located(value[1])
+    return located(value) if option.name in ("save", "dump") else value
+
+
+def _parse(kind: Kind, key: str, node: Node) -> Any:
+    text = node.text(key)
+    try:
+        return kind.parse(text)
+    except UsageError as error:
+        raise node.error(f"{key}: {error}") from None
+
+
+def requirements(node: Node | None, op: Op[Any]) -> tuple[Requirement, ...]:
+    if node is None or node.value is None:
+        return ()
+    return tuple(each for block in node.items() for each in _requirement_block(block, op))
+
+
+def _requirement_block(block: Node, op: Op[Any]) -> Iterable[Requirement]:
+    given = block.mapping("`require`")
+    for key in given.keys() - {*_FIGURES, "arch", "gpu"}:
+        raise unknown(key, given[key], [*_FIGURES, "arch", "gpu"])
+    archs = tuple(_parse(ARCH, "arch", n) for n in given["arch"].items()) if "arch" in given else ()
+    gpus = (
+        tuple(_parse(Text("NAME"), "gpu", n) for n in given["gpu"].items())
+        if "gpu" in given
+        else ()
+    )
+    limits: list[tuple[str, str | None, Node]] = [
+        (figure, None, given[figure]) for figure in _FIGURES[1:] if figure in given
+    ]
+    baselines = [baseline.name for baseline in op.baselines]
+    for name, node in given["speedup"].mapping("`speedup`").items() if "speedup" in given else ():
+        if name not in baselines:
+            raise node.error(
+                f"{op.name} has no baseline {quoted(name)}; {suggest(name, baselines)}"
+            )
+        limits.append(("speedup", name, node))
+    if not limits:
+        raise block.error(f"`require` sets no limit; {suggest('', _FIGURES)}")
+    for figure, baseline, node in limits:
+        yield Requirement(figure, _parse(Real(0), figure, node), baseline, archs, gpus)

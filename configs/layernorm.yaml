@@ -1,0 +1,3 @@
+name: layernorm
+cases:
+  - op: layernorm

@@ -1,0 +1,8 @@
+# Every op and kernel family, on small ragged shapes. Under a minute on the emulator.
+name: smoke
+defaults: {sample: 3}
+cases:
+  - {op: gemm-fastgelu, m: 136, n: 200, k: 328}
+  - {op: gemm, m: 127, n: 16, k: 129, dtype: bf16, layout: TN, beta: 0.5, batch_count: 2}
+  - op: layernorm
+    sizes: [{m: 39, n: 777}, {m: 100, n: 200}]
