@@ -20,7 +20,7 @@ def build(tmp_path, monkeypatch):
     def build(arch="sm_80", **constants):
         runs.clear()
         nvrtc._compile.cache_clear()
-        sources.flatten.cache_clear()
+        sources.forget_edited_files()
         compiled = nvrtc.compile_kernel(Kernel.of(source, "k", **constants), arch)
         return bool(runs), compiled.ptx.decode()
 
@@ -29,7 +29,7 @@ def build(tmp_path, monkeypatch):
 
 def test_only_a_change_recompiles(build, tmp_path, monkeypatch):
     assert build()[0] and not build()[0]
-    (tmp_path / "value.cuh").write_text("constexpr int VALUE = 5678;")
+    (tmp_path / "value.cuh").write_text("constexpr int VALUE = 56789;")
     compiled, ptx = build()
     assert compiled and "5678" in ptx
     assert build(arch="sm_89")[0] and build(tile=2)[0]

@@ -9,7 +9,7 @@ from ckprof import ops
 from ckprof.backends import nvrtc
 from ckprof.core.device import HOPPER, Device
 from ckprof.core.errors import UsageError
-from ckprof.core.plan import Kernel
+from ckprof.core.plan import Kernel, round_up
 from ckprof.profiler.selection import survey
 
 GEMM, FUSED = ops.find("gemm"), ops.find("gemm-fastgelu")
@@ -54,11 +54,12 @@ def test_fp32_is_never_rounded_to_tf32():
 
 @st.composite
 def products(draw):
-    unit = draw(st.sampled_from([1, 8]))  # multiples of 8 bring wgmma in
-    m, n, k = (unit * draw(st.integers(1, 150 // unit)) for _ in range(3))
+    unit = draw(st.sampled_from([1, 8]))  # strides in multiples of 8 bring wgmma in
+    m, k = draw(st.integers(1, 150)), draw(st.integers(1, 150))
+    n = draw(st.integers(1, 150) | st.sampled_from(range(8, 150, 8)))
     flags = {"m": m, "n": n, "k": k, "batch_count": draw(st.integers(1, 3))}
     for name, rows, columns in ("a", m, k), ("b", k, n), ("c", m, n), ("d", m, n):
-        ld = flags[f"ld{name}"] = columns + unit * draw(st.integers(0, 3))
+        ld = flags[f"ld{name}"] = round_up(columns, unit) + unit * draw(st.integers(0, 3))
         strides = [rows * ld, rows * ld + 3 * unit, *[0] * (name != "d")]
         flags[f"stride_{name}"] = draw(st.sampled_from(strides))
     return flags | {

@@ -16,8 +16,8 @@ def test_rounds_are_shuffled_and_clear_losers_drop_out():
     groups = {"best": "", "close": "", "slow": "", "rival": "vendor"}
     timings = race(groups, lambda key: order.append(key) or seconds[key], seed=0)
     assert {key: timing.seconds for key, timing in timings.items()} == seconds
-    assert Counter(order) == {"best": 9, "close": 9, "slow": 3, "rival": 9}
-    assert len({tuple(order[first : first + 3]) for first in range(12, 30, 3)}) > 1
+    assert Counter(order) == {"best": 9, "close": 9, "slow": 2, "rival": 9}
+    assert len({tuple(order[first : first + 3]) for first in range(8, 29, 3)}) > 1
 
 
 def test_a_noisy_leader_gets_more_rounds_and_its_median():

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,8 @@ NVRTC_OPTIONS = ("--std=c++17", "--minimal", "--no-cache", "--ptxas-options=-v")
 
 _INCLUDE_LINE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _ONCE_LINE = re.compile(r"\s*#\s*pragma\s+once\b")
+
+_versions: dict[Path, tuple[int, int] | None] = {}  # of each file that `flatten` has read
 
 
 def kernel_text(kernel: Kernel, twins: Path = INCLUDE) -> str:
@@ -29,6 +32,19 @@ def source_hash(kernels: Iterable[Kernel], arch: str) -> str:
 
 def digest(parts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+def forget_edited_files() -> None:
+    if any(_version(path) != version for path, version in _versions.copy().items()):
+        _versions.clear()
+        flatten.cache_clear()
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ctime_ns, status.st_size
+    return None
 
 
 @cache
@@ -61,6 +77,7 @@ def _find(name: str, beside: Path, twins: Path) -> Path | None:
 
 
 def _read(path: Path) -> str:
+    _versions[path] = _version(path)
     try:
         return path.read_text("utf-8-sig", errors="replace")
     except OSError as error:

@@ -48,9 +48,7 @@ class Settings(Options):
     time: bool = option(True, Switch(), "Time the instances that pass.")
     baselines: bool = option(True, Switch(), "Run the vendor library and other baselines too.")
     cache: str = option("cold", Choice(["cold", "hot"]), "Whether data starts in the L2.")
-    warmup: int | None = option(
-        None, Integer(0, 1_000_000), "Untimed launches first.  [default: one burst]"
-    )
+    warmup: int | None = option(None, Integer(0, 1_000_000), "More untimed launches first.")
     repeat: int | None = option(
         None, Integer(1, 100_000), "Launches in each timed burst.  [default: about 1 ms]"
     )

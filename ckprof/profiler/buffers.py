@@ -15,7 +15,10 @@ _MARK_BYTE = 0xA5  # around outputs, where a stray NaN must show too
 
 
 def slot_bytes(tensor: Tensor, guard: int = GUARD_BYTES) -> int:
-    return round_up(tensor.span_bytes, 256) + 2 * guard if guard else tensor.span_bytes
+    if guard:
+        return round_up(tensor.span_bytes, 256) + 2 * guard
+    # compute-sanitizer takes a cp.async of a row's last few bytes for one of all 16.
+    return round_up(tensor.span_bytes, 16 if tensor.row_stride else 1)
 
 
 def footprint(tensors: Iterable[Tensor]) -> int:

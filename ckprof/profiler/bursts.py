@@ -16,6 +16,7 @@ _MOST_LAUNCHES = 64  # in one graph
 _BURST_SECONDS = 1e-3  # long enough for the events' resolution, too short to reach the power limit
 _SUSTAINED_SECONDS = 0.1
 _MOST_REST = 2e-3
+_LOW_POWER_BYTES = 1 << 20  # a smaller problem leaves most of the GPU idle, and needs no rest
 
 
 def sets_wanted(problem: Problem, device: Device, settings: Settings) -> int:
@@ -40,11 +41,11 @@ class Burst:
         watch: Watch,
     ) -> None:
         self._timer, self._bench, self._watch = timer, bench, watch
-        self._rests = not settings.sustained
         sets = bench.sets
         self._bound = bench.bind(plan, sets)
         rotation = sets * _touched_bytes(bench.problem)
         self._flush = settings.cache == "cold" and (sets == 1 or rotation <= 2 * device.l2_bytes)
+        self._rests = not settings.sustained and bench.problem.bytes > _LOW_POWER_BYTES
         with watch():
             for call in itertools.chain(*self._bound.setup):
                 call()
@@ -56,14 +57,12 @@ class Burst:
         # After a flush a set is cold only once.
         laps = 1 if self._flush else max(1, min(wanted, _MOST_LAUNCHES) // sets)
         self._launches = laps * sets
-        self._replays = (
-            ceil_div(wanted, self._launches) if settings.repeat or settings.sustained else 1
-        )
-        self._replays = max(1, self._replays)
+        asked = settings.repeat or settings.sustained
+        self._replays = max(1, ceil_div(wanted, self._launches)) if asked else 1
         self._graph = timer.capture([*itertools.chain(*self._bound.steps)] * laps)
-        warmups = 1 if settings.warmup is None else ceil_div(settings.warmup, self._launches)
-        with watch():
-            timer.seconds([self._graph] * warmups)
+        if settings.warmup:
+            with watch():
+                timer.seconds([self._graph] * ceil_div(settings.warmup, self._launches))
 
     def seconds_a_launch(self) -> float:
         with self._watch():

@@ -47,7 +47,7 @@ class Workshop:
         self._libraries = ThreadpoolController()
 
     def run(self, job: Job, emit: Callable[[Event], None]) -> None:
-        sources.flatten.cache_clear()  # files may have been edited since the last job
+        sources.forget_edited_files()
         run = _Run(self, job, emit)
         try:
             # The reference's chunks already fill the cores.

@@ -11,11 +11,10 @@ from typing import NamedTuple, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
-_OPEN_ROUNDS = 3  # for everyone
 _LEADER_ROUNDS = 9
 _MOST_ROUNDS = 21  # while a leader is noisier than _QUIET
 _QUIET = 0.003
-_CLEAR_LOSS = 1.04
+_CLEAR_LOSS, _CLEAR_AT_ONCE = 1.04, 1.25  # from the third round on, and after the second
 
 
 class Timing(NamedTuple):
@@ -37,17 +36,16 @@ def race(groups: Mapping[K, str], burst: Callable[[K], float | None], seed: int)
             else:
                 samples[key].append(seconds)
         contenders = [key for key in contenders if key in samples]
-        if finished < _OPEN_ROUNDS:
+        if finished == 1:
             continue
         timings = {key: _summarise(samples[key]) for key in contenders}
         leaders: dict[str, Timing] = {}
         for key, timing in timings.items():
             leaders[groups[key]] = min(timing, leaders.get(groups[key], timing))
         # Even its best burst has to lose: noise only ever adds time.
+        margin = _CLEAR_AT_ONCE if finished == 2 else _CLEAR_LOSS
         contenders = [
-            key
-            for key in contenders
-            if min(samples[key]) <= _CLEAR_LOSS * leaders[groups[key]].seconds
+            key for key in contenders if min(samples[key]) <= margin * leaders[groups[key]].seconds
         ]
         if finished >= _LEADER_ROUNDS and all(t.noise <= _QUIET for t in leaders.values()):
             break

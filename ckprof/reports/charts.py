@@ -79,6 +79,8 @@ def bandwidth(records: Sequence[Record]) -> Figure | None:
     if not points["best instance"]:
         return None
     _scatter(axes, points)
+    sizes = [size for size, _ in points["best instance"]]
+    axes.set_xlim(min(sizes) / 2, max(sizes) * 2)
     if peak := _peak_gbps(records):
         axes.axhline(peak, color="black", linewidth=1, label=f"roof: {peak:.0f} GB/s (rated)")
     return _logarithmic(axes, "MB moved", "GB/s", log_y=False)
@@ -139,7 +141,7 @@ def parameter_effects(records: Sequence[Record], family: str) -> Figure | None:
         return None
     rows = -(-len(effects) // 3)
     chart = Figure((_WIDTH, 2.1 * rows))
-    panels = chart.subplots(rows, 3, sharey=True, squeeze=False).ravel()
+    panels = chart.subplots(rows, 3, squeeze=False).ravel()
     for axes, (name, costs) in zip(panels, effects.items(), strict=False):
         values = sorted(costs, key=lambda value: (len(value), value))
         for x, value in enumerate(values):

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import cupy
+import numpy as np
 from cupy.cuda import runtime
 
 from ckprof.backends import nvrtc
@@ -94,14 +95,18 @@ class Cuda(Backend):
             reason = f"its static shared memory limits the dynamic to {most_shared} bytes"
             raise InstanceError(Status.UNSUPPORTED, reason)
         columns = [pack(a, places, sets, driver.encode_tensor_map) for a in launch.arguments]
-        return [
-            partial(self._launch, function, launch, tuple([c[i : i + 1] for c in columns]))
-            for i in range(sets)
-        ]
+        # A row of pointers to the arguments for each set. CuPy's own call would build one anew
+        # at every launch, which takes longer than a small kernel runs.
+        firsts, sizes = [c.ctypes.data for c in columns], [c.itemsize for c in columns]
+        table = (np.outer(np.arange(sets), sizes) + firsts).astype(np.uint64)
+        shape = *(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], launch.shared_bytes
+        call = partial(self._launch, (function, columns, table), function.ptr, *shape, self.stream)
+        first = table.ctypes.data
+        return [partial(call, first + i * 8 * len(columns), 0) for i in range(sets)]
 
-    def _launch(self, function: Any, launch: Launch, arguments: tuple[Array, ...]) -> None:
+    def _launch(self, _kept_alive: object, *arguments: int) -> None:
         try:
-            function(launch.grid, launch.block, arguments, launch.shared_bytes, self._stream)
+            cupy.cuda.driver.launchKernel(*arguments)
         except _CUDA_ERRORS as error:
             self.broken = True  # it may be the fault of a launch before this one
             raise InstanceError(Status.CRASH, str(error)) from None

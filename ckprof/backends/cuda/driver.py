@@ -48,7 +48,7 @@ def version() -> str:
     return f"{major}.{rest // 10}"
 
 
-@lru_cache(4096)
+@lru_cache(16384)
 def encode_tensor_map(description: TensorMap, address: int) -> bytes:
     element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
     result, encoded = driver.cuTensorMapEncodeTiled(

@@ -27,6 +27,7 @@ class GraphTimer:
                 call()
         finally:
             graph = self._stream.end_capture()
+        graph.upload(self._stream)
         return partial(graph.launch, self._stream)
 
     def seconds(self, calls: Sequence[Call], *, flush: bool = False) -> float:

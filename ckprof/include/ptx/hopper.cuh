@@ -52,7 +52,8 @@ DEVICE void mbarrier_wait(u32 barrier, int parity) {
                :: "r"(barrier), "r"(parity) : "memory");
 }
 
-// ---- The copy engine. Loads fill what lies outside the tensor with zeros; stores drop it.
+// ---- The copy engine. Loads fill what lies outside the tensor with zeros; stores drop it,
+// except that they complete the 16 bytes in which a row ends.
 
 // True in one lane, the same each time. Unlike a test of the lane's number, it tells the compiler
 // that one thread runs what follows, which spares each copy a loop over the warp.

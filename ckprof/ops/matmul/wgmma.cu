@@ -8,7 +8,8 @@
 //                 one's epilogue hides behind the other's sums.
 // A cluster of two blocks takes neighbouring tiles; each block fetches half of the operand that
 // they share, for both. Each warp sends its own rows of d out through the copy engine, so the
-// epilogue has no barrier. Rows of a, b and d must start on multiples of 16 bytes.
+// epilogue has no barrier. Rows of a, b and d must start on multiples of 16 bytes,
+// and those of d must end on one too.
 #include "epilogue.cuh"
 #include "ptx/hopper.cuh"
 #include "ptx/wgmma.cuh"

@@ -66,6 +66,8 @@ class Wgmma(Instance[Gemm]):
             return f"wgmma takes {problem.dtype} in the NT layout only"
         if p.k == 0:
             return "there is no product to sum"
+        if p.n * p.d.dtype.size % 16:
+            return "the copy engine stores whole 16 bytes, and would write past a row's end"
         return misalignment(16, p.a.tensor, p.b.tensor, p.d)
 
     def plan(self, problem: Gemm, device: Device) -> Plan:

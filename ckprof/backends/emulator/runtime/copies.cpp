@@ -142,7 +142,8 @@ void tma_store_wait(u32 pending) {
   for (auto& stores = self->stores; stores.size() > pending; stores.erase(stores.begin())) {
     self->pc = stores[0].pc;
     each_chunk(stores[0], [&](u32 address, char* to, u32 valid) {
-      memcpy(to, read_async(address, stores[0].issued, "TMA store"), valid);
+      const char* from = read_async(address, stores[0].issued, "TMA store");
+      if (valid) memcpy(to, from, 16);  // as an H100 does, even where a row ends within them
     });
   }
 }
