@@ -6,3 +6,10 @@ cases:
   - {op: gemm, m: 127, n: 16, k: 129, dtype: bf16, layout: TN, beta: 0.5, batch_count: 2}
   - op: layernorm
     sizes: [{m: 39, n: 777}, {m: 100, n: 200}]
+  - {op: layernorm, m: 2, n: 40000, rms: true}
+  - {op: gelu, n: 5001, offset: {x: 1}}
+  - {op: gelu-backward, shape: [7, 300], dtype: bf16}
+  - op: transpose
+    sizes:
+      - {shape: [2, 3, 9, 40], perm: [0, 2, 3, 1]}
+      - {shape: [5, 7, 48], perm: [1, 0, 2]}

@@ -13,6 +13,8 @@ from ckprof.core.options import option
 from ckprof.core.plan import Kernel, Launch, Plan, Pointer
 from ckprof.core.tensor import Role, Tensor
 from ckprof.core.values import Switch
+from ckprof.ops.transpose.permutation import Permutation
+from ckprof.ops.transpose.problem import Transpose
 
 KERNELS = Path(__file__).with_name("kernels")
 SIZE = 64
@@ -103,6 +105,19 @@ def mutated(op_name, instance_name, folder, file, old, new):
     assert text.count(old) == 1, f"{file} no longer holds {old!r} once"
     (folder / file).write_text(text.replace(old, new))
     return replace(op, instances=(Mutant(original, folder),))
+
+
+class _WidePermutation(Permutation):
+    is_wide = True
+
+
+@dataclass(frozen=True)
+class WideTranspose(Transpose):
+    simplest = property(lambda self: _WidePermutation.simplest(self.shape, self.perm, self.dtype))
+
+
+def wide_transpose():
+    return replace(ops.find("transpose"), problem=WideTranspose)
 
 
 def statuses(record):

@@ -108,7 +108,7 @@ def test_an_included_file_lends_its_keys_and_anchors(read, sweep):
         ("n: 24,576", "write 24576, or [24, 576]"),
         ("n:", "has no value"),
         ("n: []", "empty list"),
-        ("n: {a: 1}", "single value"),
+        ("n: [[1]]", "single value"),
         ("n: *nowhere", "no anchor &nowhere"),
         ("n: !!python/object/apply:os.getpid []", "data alone"),
         ("\tn: 1", "not tabs"),

@@ -72,6 +72,8 @@ def _list_instances(out: Terminal, op: Op[Any], problem: Problem, settings: Sett
     arch = settings.arch or HOPPER
     entries = select(survey(op, problem, arch), problem, settings)
     out.paragraph(f"{op.name} {problem.label} on {arch}", "bold")
+    if remark := problem.remark:
+        out.paragraph(remark)
     rows = [{"#": str(e.position), "instance": e.instance.name} for e in entries if not e.reason]
     print_table(out, [Column("#", right=True), Column("instance")], rows)
     by_reason: dict[str, list[str]] = {}

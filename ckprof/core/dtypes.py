@@ -17,18 +17,33 @@ class DType(StrEnum):
     BF16 = "bf16"
     FP32 = "fp32"
     TF32 = "tf32"  # stored as fp32; tensor cores drop 13 of its bits
-    BYTE = "byte"
+    # These are only ever moved.
+    FP8_E4M3 = "e4m3"
+    FP8_E5M2 = "e5m2"
+    FP64 = "fp64"
+    UINT8 = "uint8"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self is DType.BF16:
+        if self in (DType.BF16, DType.FP8_E4M3, DType.FP8_E5M2):
             import ml_dtypes  # noqa: F401  # registers the type's name; takes up to a second
 
         return np.dtype(_FORMATS[self].numpy)
 
+    @property
+    def numpy_name(self) -> str:
+        """PyTorch's name for it too."""
+        return _FORMATS[self].numpy
+
     @cached_property
     def cuda(self) -> str:
-        """The type's name in `base.cuh`."""
+        """Its storage in a kernel, by the names of `base.cuh`."""
         return _FORMATS[self].cuda
 
     @cached_property
@@ -66,5 +81,14 @@ _FORMATS = {
     DType.BF16: _Format("bfloat16", "bf16", 2, "bfloat16 bf16_r", 8, 127),
     DType.FP32: _Format("float32", "float", 4, "f32 float single float32 f32_r", 24, 127),
     DType.TF32: _Format("float32", "tf32", 4, "tfloat32 tensorfloat32 xf32", 24, 127),
-    DType.BYTE: _Format("uint8", "u8", 1, "u8 uint8"),
+    DType.FP8_E4M3: _Format("float8_e4m3fn", "u8", 1, "fp8 f8 fp8_e4m3 float8_e4m3fn f8_r"),
+    DType.FP8_E5M2: _Format("float8_e5m2", "u8", 1, "bf8 fp8_e5m2 float8_e5m2 bf8_r"),
+    DType.FP64: _Format("float64", "u64", 8, "f64 double float64 f64_r"),
+    DType.UINT8: _Format("uint8", "u8", 1, "u8 byte"),
+    DType.INT8: _Format("int8", "u8", 1, "i8 i8_r"),
+    DType.INT16: _Format("int16", "u16", 2, "i16"),
+    DType.INT32: _Format("int32", "u32", 4, "i32 i32_r"),
+    DType.INT64: _Format("int64", "u64", 8, "i64"),
+    DType.COMPLEX64: _Format("complex64", "u64", 8, "c64 f32_c"),
+    DType.COMPLEX128: _Format("complex128", "uint4", 16, "c128 f64_c"),
 }

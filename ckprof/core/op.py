@@ -86,15 +86,26 @@ class Problem(Options, ABC):
     @property
     def label(self) -> str:
         """Sizes, type and whatever differs from the defaults: `384x3072x768 fp16 beta=1.0`."""
-        changed = self.changed()
-        sizes = [str(changed.pop(name)) for name, o in self.options().items() if o.size]
-        bare = [str(getattr(self, name)) for name in ("dtype", "layout") if hasattr(self, name)]
-        rest = [
-            (name if value else f"no-{name}") if isinstance(value, bool) else f"{name}={value}"
-            for name, value in changed.items()
-            if name not in ("dtype", "layout")
-        ]
-        return " ".join(["x".join(sizes), *bare, *rest]).replace("_", "-")
+        options = self.options()
+        words = [self._size_label]
+        words += [str(getattr(self, name)) for name in ("dtype", "layout") if name in options]
+        for name, value in self.changed().items():
+            if isinstance(value, bool):
+                words.append(name if value else f"no-{name}")
+            elif not options[name].size and name not in ("dtype", "layout"):
+                words.append(f"{name}={options[name].kind.show(value)}")
+        return " ".join(words).replace("_", "-")
+
+    @property
+    def _size_label(self) -> str:
+        return "x".join(
+            o.kind.show(getattr(self, o.name)) for o in self.options().values() if o.size
+        )
+
+    @property
+    def remark(self) -> str | None:
+        """What a person should know of how the problem is understood."""
+        return None
 
 
 P = TypeVar("P", bound=Problem)
@@ -152,6 +163,7 @@ class Baseline(Generic[P]):
     # Raises InstanceError with the reason where it cannot run; gives none where it has no point.
     variants: Callable[[P, Device], Sequence[Variant]]
     version: Callable[[], object] | None = None  # of its library; raises likewise
+    asked_by: str | None = None  # it runs only where --baseline gives this name
 
 
 @dataclass(frozen=True)

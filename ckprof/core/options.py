@@ -82,7 +82,7 @@ class Options:
         return {
             name: value
             for name, value in self.values().items()
-            if options[name].size or value != options[name].default
+            if value is not None and (options[name].size or value != options[name].default)
         }
 
     def flags(self) -> list[str]:

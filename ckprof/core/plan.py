@@ -105,10 +105,13 @@ class Plan:
     steps: tuple[Step, ...]  # timed
     setup: tuple[Step, ...] = ()  # untimed, once for each set of buffers
     workspace_bytes: int = 0
+    collect: tuple[Step, ...] = ()  # untimed, before a check: fetches outputs kept elsewhere
 
     @property
     def launches(self) -> list[Launch]:
-        return [step for step in (*self.steps, *self.setup) if isinstance(step, Launch)]
+        return [
+            step for step in (*self.steps, *self.setup, *self.collect) if isinstance(step, Launch)
+        ]
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

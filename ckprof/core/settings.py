@@ -5,6 +5,7 @@ from typing import Any
 
 from ckprof.core.device import ARCH
 from ckprof.core.fills import FILL, Fill
+from ckprof.core.op import Baseline
 from ckprof.core.options import Options, option
 from ckprof.core.values import Assignment, Choice, Integer, Mask, Real, Switch, Text
 
@@ -47,6 +48,9 @@ class Settings(Options):
 
     time: bool = option(True, Switch(), "Time the instances that pass.")
     baselines: bool = option(True, Switch(), "Run the vendor library and other baselines too.")
+    baseline: tuple[str, ...] = option(
+        (), Text("NAME", repeats=True), "Add a baseline that is off by default: torch."
+    )
     cache: str = option("cold", Choice(["cold", "hot"]), "Whether data starts in the L2.")
     warmup: int | None = option(None, Integer(0, 1_000_000), "More untimed launches first.")
     repeat: int | None = option(
@@ -62,6 +66,10 @@ class Settings(Options):
         if self.debug:
             for stage in ("time", "baselines"):
                 object.__setattr__(self, stage, False)
+
+    def runs(self, baseline: Baseline[Any]) -> bool:
+        asked = baseline.asked_by is None or baseline.asked_by in self.baseline
+        return self.baselines and asked
 
     @property
     def filters_instances(self) -> bool:

@@ -36,6 +36,7 @@ class Tensor:
     scale: float = 1.0  # the deviation under the normal fill
     row_stride: int | None = None  # in elements; None is tight
     batch_stride: int | None = None
+    offset: int = 0  # elements between an aligned address and the first
     exact: bool = False  # an output that is compared bit for bit
 
     @property

@@ -9,6 +9,8 @@ from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError, suggest
 
 MAX_PROBLEMS = 1_000_000
+MAX_RANK = 8
+MAX_ELEMENTS = 2**40 - 1  # the checker numbers elements in 40 bits
 MAX_SIZE = 2_000_000_000  # kernels count rows and columns in 32 bits, with room for a last tile
 
 
@@ -21,6 +23,7 @@ class Kind(ABC):
     """One kind of value: how it is read, and how it is written back as a flag."""
 
     metavar = "TEXT"
+    is_sequence = False  # one value is a list of numbers, so an axis is a list of lists
     repeats = False  # the flag may be given several times, and its value is a tuple
 
     @abstractmethod
@@ -97,6 +100,34 @@ class Integer(Kind):
         return range(first, last + 1, step)
 
 
+class Axes(Kind):
+    """A number for each axis of a tensor: 256,64,56 or 256x64x56."""
+
+    is_sequence = True
+
+    def __init__(self, metavar: str, each: Integer, joint: str) -> None:
+        self.metavar, self._each, self._joint = metavar, each, joint
+
+    def parse(self, text: str) -> tuple[int, ...]:
+        parts = re.split(r"[,xX\u00d7]", text.strip().strip("()[]").rstrip(", "))
+        if len(parts) > MAX_RANK:
+            raise UsageError(f"axis {MAX_RANK} is past the limit of {MAX_RANK} axes")
+        values = []
+        for axis, part in enumerate(parts):
+            if re.fullmatch(r"0\d+", part) and "," in text:
+                raise UsageError(
+                    f"axis {axis}: {quoted(part)} seems to follow a thousands separator"
+                )
+            try:
+                values.append(self._each.parse(part))
+            except UsageError as error:
+                raise UsageError(f"axis {axis}: {error}") from None
+        return tuple(values)
+
+    def show(self, value: Any) -> str:
+        return self._joint.join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
 class Real(Kind):
     metavar = "X"
 
@@ -161,3 +192,6 @@ class Mask(Kind):
 
 def types(*dtypes: DType) -> Choice:
     return Choice(dtypes, {word: dtype for dtype in dtypes for word in dtype.spellings})
+
+
+SHAPE = Axes("A,B,...", Integer(0, MAX_ELEMENTS), "x")

@@ -75,3 +75,39 @@ template <class T, int N> DEVICE void store_clipped(T* to, const float (&x)[N], 
     if (i < valid) store_float(to + i, x[i]);
   }
 }
+
+// How many elements `at` lies past a multiple of N.
+template <int N, class T> DEVICE int skew_of(const T* at) { return reinterpret_cast<u64>(at) / sizeof(T) % N; }
+
+// For data that is read once, and should not push anything else out of the L1.
+template <int N, class T> DEVICE Packed<T, N> load_once(const T* from) {
+  if constexpr (sizeof(Packed<T, N>) == 16) {
+    const uint4 words = load_past_l1(reinterpret_cast<const uint4*>(from));
+    return {{words.x, words.y, words.z, words.w}};
+  } else {
+    return load<N>(from);
+  }
+}
+
+// Loads from any address by way of the two aligned runs around it, which must both exist.
+template <int N, class T> DEVICE Packed<T, N> load_skewed(const T* from) {
+  if constexpr (N == 1) {
+    return load<N>(from);
+  } else {
+    constexpr int WORDS = N * sizeof(T) / 4;
+    const int skew = skew_of<N>(from), skew_bytes = skew * sizeof(T);
+    Packed<T, N> low = load<N>(from - skew), high = load<N>(from - skew + N);
+    u32 words[2 * WORDS];
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) words[i] = low.words[i], words[WORDS + i] = high.words[i];
+    // Registers cannot be indexed, so the words move down by each set bit of the skew in turn.
+#pragma unroll
+    for (int step = WORDS / 2; step; step /= 2) {
+#pragma unroll
+      for (int i = 0; i < WORDS + step; ++i) words[i] = skew_bytes & 4 * step ? words[i + step] : words[i];
+    }
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) low.words[i] = __funnelshift_r(words[i], words[i + 1], skew_bytes % 4 * 8);
+    return low;
+  }
+}

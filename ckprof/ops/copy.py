@@ -27,8 +27,8 @@ class CopyProblem(Problem):
 
     def tensors(self) -> Sequence[Tensor]:
         return (
-            Tensor("source", DType.BYTE, (self.n,), content=Content.BITS),
-            Tensor("target", DType.BYTE, (self.n,), Role.OUTPUT, exact=True),
+            Tensor("source", DType.UINT8, (self.n,), content=Content.BITS),
+            Tensor("target", DType.UINT8, (self.n,), Role.OUTPUT, exact=True),
         )
 
     def reference(self, sample: Sample) -> Iterator[Chunk]:

@@ -36,11 +36,12 @@ def require_room(needed: int, available: int, what: str) -> None:
 
 
 @dataclass(frozen=True)
-class Bound:
+class Wired:
     """A plan on a bench: its calls for each set of buffers."""
 
     setup: list[list[Call]]
     steps: list[list[Call]]
+    collect: list[Call]  # for set 0
     workspace: Buffer | None
 
 
@@ -94,13 +95,13 @@ class Bench:
     def works_in_place(self) -> bool:
         return any(buffer.tensor.role is Role.IN_PLACE for buffer in self._buffers.values())
 
-    def bind(self, plan: Plan, sets: int = 1) -> Bound:
+    def bind(self, plan: Plan, sets: int = 1) -> Wired:
         places = {name: buffer.place for name, buffer in self._buffers.items()}
         workspace = None
         if plan.workspace_bytes:
             # Only what setup prepares is data, which has to rotate.
             own_sets = sets if plan.setup else 1
-            tensor = Tensor(WORKSPACE, DType.BYTE, (plan.workspace_bytes,), Role.SCRATCH)
+            tensor = Tensor(WORKSPACE, DType.UINT8, (plan.workspace_bytes,), Role.SCRATCH)
             workspace = Buffer(self._backend, tensor, None, own_sets, self._guard)
             addresses = list(workspace.place.addresses) * (sets // own_sets)
             places[WORKSPACE] = workspace.place._replace(addresses=addresses)
@@ -111,11 +112,10 @@ class Bench:
             ]
             for part in (plan.setup, plan.steps)
         )
-        return Bound(setup, steps, workspace)
+        collect = [self._backend.bind(step, places)[0] for step in plan.collect]
+        return Wired(setup, steps, collect, workspace)
 
-    def trial(
-        self, calls: list[Call], workspace: Buffer | None, bound: str, watch: Watch
-    ) -> Verdict:
+    def trial(self, calls: list[Call], wired: Wired, bound: str, watch: Watch) -> Verdict:
         """Runs `calls` on fresh inputs and poisoned outputs, and checks set 0."""
         for buffer in self._buffers.values():
             if not self._clean or buffer.tensor.role is Role.IN_PLACE:
@@ -124,10 +124,12 @@ class Bench:
             self._checker.poison()
         self._clean = False
         with watch():
-            for call in calls:
+            for call in calls + wired.collect:
                 call()
             self._backend.synchronize()
-        verdict = self._checker.check(bound, workspace) if self._checker else Verdict(None, [])
+        verdict = (
+            self._checker.check(bound, wired.workspace) if self._checker else Verdict(None, [])
+        )
         self._clean = not verdict.faults
         return verdict
 

@@ -15,10 +15,11 @@ _MARK_BYTE = 0xA5  # around outputs, where a stray NaN must show too
 
 
 def slot_bytes(tensor: Tensor, guard: int = GUARD_BYTES) -> int:
+    used = tensor.offset * tensor.dtype.size + tensor.span_bytes
     if guard:
-        return round_up(tensor.span_bytes, 256) + 2 * guard
+        return round_up(used, 256) + 2 * guard
     # compute-sanitizer takes a cp.async of a row's last few bytes for one of all 16.
-    return round_up(tensor.span_bytes, 16 if tensor.row_stride else 1)
+    return round_up(used, 16 if tensor.row_stride else 1)
 
 
 def footprint(tensors: Iterable[Tensor]) -> int:
@@ -32,18 +33,19 @@ class Buffer:
     def __init__(
         self, backend: Backend, tensor: Tensor, values: Array | None, sets: int, guard: int
     ) -> None:
-        self._backend, self.tensor, self.guard = backend, tensor, guard
+        self._backend, self.tensor = backend, tensor
+        self.lead = guard + tensor.offset * tensor.dtype.size  # bytes before the first element
         self.guard_byte = _NAN_BYTE if tensor.role is Role.INPUT else _MARK_BYTE
         self.slot_bytes = slot_bytes(tensor, guard)
         self._memory = backend.allocate(self.slot_bytes * sets)
         self.slot = self._memory.ptr
-        self.address = self.slot + guard
+        self.address = self.slot + self.lead
         addresses = [self.address + i * self.slot_bytes for i in range(sets)]
         self.place = Place(addresses, tensor.span_bytes)
         self.pristine = None if values is None else backend.allocate(self.slot_bytes)
         if self.pristine and values is not None:
             backend.fill(self.pristine.ptr, self.guard_byte, self.slot_bytes)
-            backend.upload(self.pristine.ptr + guard, self._padded(values))
+            backend.upload(self.pristine.ptr + self.lead, self._padded(values))
         self.restore()
         filled = 1
         while filled < sets:

@@ -42,14 +42,14 @@ class Burst:
     ) -> None:
         self._timer, self._bench, self._watch = timer, bench, watch
         sets = bench.sets
-        self._bound = bench.bind(plan, sets)
+        self._wired = bench.bind(plan, sets)
         rotation = sets * _touched_bytes(bench.problem)
         self._flush = settings.cache == "cold" and (sets == 1 or rotation <= 2 * device.l2_bytes)
         self._rests = not settings.sustained and bench.problem.bytes > _LOW_POWER_BYTES
         with watch():
-            for call in itertools.chain(*self._bound.setup):
+            for call in itertools.chain(*self._wired.setup):
                 call()
-            rough = timer.seconds(self._bound.steps[0])
+            rough = timer.seconds(self._wired.steps[0])
         if settings.sustained:
             wanted = settings.repeat or round(_SUSTAINED_SECONDS / rough)
         else:
@@ -59,7 +59,7 @@ class Burst:
         self._launches = laps * sets
         asked = settings.repeat or settings.sustained
         self._replays = max(1, ceil_div(wanted, self._launches)) if asked else 1
-        self._graph = timer.capture([*itertools.chain(*self._bound.steps)] * laps)
+        self._graph = timer.capture([*itertools.chain(*self._wired.steps)] * laps)
         if settings.warmup:
             with watch():
                 timer.seconds([self._graph] * ceil_div(settings.warmup, self._launches))
@@ -78,5 +78,5 @@ class Burst:
     def check(self, bound: str) -> Verdict:
         """Of the very graph that was timed, unless it would update its inputs more than once."""
         once = self._bench.works_in_place and self._launches > self._bench.sets
-        calls = self._bound.steps[0] if once else [self._graph]
-        return self._bench.trial(calls, self._bound.workspace, bound, self._watch)
+        calls = self._wired.steps[0] if once else [self._graph]
+        return self._bench.trial(calls, self._wired, bound, self._watch)

@@ -85,7 +85,8 @@ class Checker:
         for number, buffer in enumerate(buffers):
             tensor, words = buffer.tensor, buffer.slot_bytes // 8
             written = tensor.role is not Role.INPUT
-            gap = tensor.span_bytes // 8 if written and tensor.span == tensor.count else 0
+            start, end = ceil_div(buffer.lead, 8), (buffer.lead + tensor.span_bytes) // 8
+            gap = max(0, end - start) if written and tensor.span == tensor.count else 0
             self._launch(
                 "find_changes",
                 words - gap,
@@ -94,7 +95,7 @@ class Checker:
                 np.uint64(buffer.pristine.ptr if buffer.pristine else 0),
                 np.uint64(buffer.guard_byte * 0x0101010101010101),
                 np.bool_(written),
-                *map(np.int64, (words, buffer.guard // 8, gap)),
+                *map(np.int64, (words, start, gap)),
                 self._finding(number),
             )
         findings = zip(buffers, self._read(), strict=False)
@@ -160,9 +161,7 @@ def _describe_spread(tensor: Tensor, finding: Any) -> str:
 
 def _describe_change(buffer: Buffer, finding: Any) -> str:
     tensor = buffer.tensor
-    offset = (
-        int(~finding["inverted_least"][0]) - (buffer.address - buffer.slot)
-    ) // tensor.dtype.size
+    offset = (int(~finding["inverted_least"][0]) - buffer.lead) // tensor.dtype.size
     if offset < 0:
         place = f"before the start of {tensor.name}"
     elif offset >= tensor.span:

@@ -141,14 +141,12 @@ class _Run:
                 _dump(self.settings.dump, candidate, compiled)
 
     def check(self, candidate: Candidate, bench: Bench, repeats: int, context: str = "") -> None:
-        bound = bench.bind(candidate.plan)
-        calls = [call for part in (bound.setup, bound.steps) if part for call in part[0]]
+        wired = bench.bind(candidate.plan)
+        calls = [call for part in (wired.setup, wired.steps) if part for call in part[0]]
         for repeat in range(repeats):
             when = f"in run {repeat + 1} of {repeats}, " if repeat else context
             with self.showing_faults(candidate, bench):
-                verdict = bench.trial(
-                    calls, bound.workspace, candidate.bound, self.watch(candidate)
-                )
+                verdict = bench.trial(calls, wired, candidate.bound, self.watch(candidate))
                 self.judge(candidate, verdict, when)
 
     def judge(self, candidate: Candidate, verdict: Verdict, when: str) -> None:

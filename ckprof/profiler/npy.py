@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,14 +39,16 @@ def _load(path: Path, tensor: Tensor) -> Array:
             "give the sizes that match it"
         )
     wanted = tensor.dtype.numpy
-    if stored.dtype.kind == wanted.kind == "V" and stored.dtype == f"V{wanted.itemsize}":
+    if _is_foreign(wanted) and stored.dtype == f"V{wanted.itemsize}":
         return np.array(stored, order="C").view(wanted)  # how numpy.save writes ml_dtypes' types
-    if stored.dtype.kind not in "biuf":
+    if stored.dtype.kind not in "biuf" + "c" * (wanted.kind == "c"):
         raise UsageError(f"--load: {path} holds {stored.dtype}, not real numbers")
     with np.errstate(all="ignore"):
         values = np.array(stored, wanted, order="C")
         if np.any(np.isfinite(stored) & ~np.isfinite(values)):
             raise UsageError(f"--load: {path} holds values too large for {tensor.dtype}")
+    if wanted.kind in "iu" and not np.array_equal(values, stored):
+        raise UsageError(f"--load: {path} holds values that {tensor.dtype} does not have")
     return values
 
 
@@ -57,7 +60,11 @@ def save(folder: str, arrays: Mapping[str, Array]) -> None:
 
 def readable(values: Array) -> Array:
     """A type that NumPy itself lacks, widened without loss."""
-    return values.astype(DType.FP32.numpy) if values.dtype.kind == "V" else values
+    return values.astype(DType.FP32.numpy) if _is_foreign(values.dtype) else values
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__module__ != "numpy"
 
 
 @contextmanager

@@ -57,7 +57,7 @@ class Profiler:
         chosen = tuple(entry for entry in entries if entry.position is not None)
         whole = not device.emulated or settings.full_size or settings.load or problem.is_empty
         checked = problem if whole else problem.reduced()
-        baselines = op.baselines if settings.baselines else ()
+        baselines = tuple(filter(settings.runs, op.baselines))
         results = self._run(Job(checked, chosen, baselines, settings)) if chosen else {}
         return Record(
             op=op.name,

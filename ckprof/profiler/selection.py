@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from ckprof import ops
 from ckprof.core.device import Device
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.op import Instance, Op, Problem
@@ -43,6 +44,11 @@ def check_filters(op: Op[Any], settings: Settings) -> None:
             raise UsageError(
                 f"--instance {quoted(glob)} matches no instance; see `ckprof list {op.name}`"
             )
+    for name in settings.baseline:
+        # A sweep of several ops may ask for a baseline that only some of them have.
+        every = (b for each in (op, *map(ops.find, ops.summaries())) for b in each.baselines)
+        if name not in (offered := dict.fromkeys(b.asked_by or b.name for b in every)):
+            raise UsageError(f"--baseline: there is no {quoted(name)}; {suggest(name, offered)}")
     for name, values in settings.where:
         known = dict.fromkeys(key for instance in op.instances for key in instance.params)
         if name not in known:

@@ -8,8 +8,8 @@ from ckprof.core.errors import UsageError
 from ckprof.core.record import Record, Result, problem_key
 from ckprof.reports.record_file import title
 
-# These decide how a run deals with faults, and change no time.
-_HARMLESS_SETTINGS = {"timeout", "fail_fast", "verify", "verify_repeat"}
+# These change no instance's time.
+_HARMLESS_SETTINGS = {"timeout", "fail_fast", "verify", "verify_repeat", "baseline"}
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
     """The slowest first, so that the best ends up beside the prompt."""
     task, record = outcome.task, outcome.record
     out.paragraph(f"{task.title} on {describe_device(record)}", "bold")
+    if remark := task.problem.remark:
+        out.paragraph(remark)
     if record.checked_problem:
         smaller = task.op.problem.of(**record.checked_problem).label
         out.paragraph(f"checked at the reduced shape {smaller}; --full-size runs all of it")

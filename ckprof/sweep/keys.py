@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ckprof.core.device import ARCH
@@ -32,7 +33,7 @@ def axis(option: Option, node: Node) -> Sequence[Any]:
     if not node.items():
         raise node.error(f"`{option.name}` is an empty list, which would leave the case no problem")
     values: list[Any] = []
-    for item in node.items():
+    for item in (_as_flag(option, each) for each in _values_of(option, node)):
         if item.value is None:
             values.append(option.default)
         elif option.name in Settings.options():
@@ -41,7 +42,8 @@ def axis(option: Option, node: Node) -> Sequence[Any]:
             text = item.text(option.name)
             # As a flag, 24,576 is two sizes. Where it spells a round one, it may be either.
             if (
-                re.fullmatch(r"\d{1,3}(,\d{3}){1,3}", text)
+                not option.kind.is_sequence
+                and re.fullmatch(r"\d{1,3}(,\d{3}){1,3}", text)
                 and int(text.replace(",", "")) % 1024 == 0
             ):
                 raise item.error(
@@ -59,17 +61,28 @@ def axis(option: Option, node: Node) -> Sequence[Any]:
     return values
 
 
+def _values_of(option: Option, node: Node) -> list[Node]:
+    bare = (isinstance(n.value, str) and not re.search("[,xX]", n.value) for n in node.items())
+    return [node] if option.kind.is_sequence and all(bare) else node.items()
+
+
+def _as_flag(option: Option, node: Node) -> Node:
+    """[2, 3] as 2,3, and {dy: 1} as dy=1."""
+    if option.kind.is_sequence and isinstance(node.value, list):
+        return replace(node, value=", ".join(item.text(option.name) for item in node.value))
+    if isinstance(node.value, dict):
+        return replace(node, value=",".join(_assignments(node)))
+    return node
+
+
+def _assignments(node: Node) -> list[str]:
+    pairs = node.mapping("it").items()
+    return [f"{key}={','.join(each.text(key) for each in value.items())}" for key, value in pairs]
+
+
 def _repeated(option: Option, node: Node) -> Iterable[Any]:
-    items = node.items()
-    if isinstance(node.value, dict):  # {tile_m: [128, 256]} for tile_m=128,256
-        items = [
-            Node(
-                f"{key}={','.join(each.text(key) for each in value.items())}",
-                value.path,
-                value.line,
-            )
-            for key, value in node.value.items()
-        ]
+    keyed = isinstance(node.value, dict)
+    items = [replace(node, value=text) for text in _assignments(node)] if keyed else node.items()
     return (_beside_the_file(option, n, _parse(option.kind, option.name, n)) for n in items)
 
 

@@ -21,6 +21,7 @@ from ckprof.core.errors import InstanceError, MachineError, Status, UsageError
 from ckprof.core.plan import Kernel, Launch
 
 _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError)
+_PORTABLE_CLUSTER = 8
 
 
 class Cuda(Backend):
@@ -94,6 +95,8 @@ class Cuda(Backend):
         if launch.shared_bytes > most_shared:
             reason = f"its static shared memory limits the dynamic to {most_shared} bytes"
             raise InstanceError(Status.UNSUPPORTED, reason)
+        if launch.cluster > _PORTABLE_CLUSTER:
+            driver.allow_large_clusters(function.ptr)
         columns = [pack(a, places, sets, driver.encode_tensor_map) for a in launch.arguments]
         # A row of pointers to the arguments for each set. CuPy's own call would build one anew
         # at every launch, which takes longer than a small kernel runs.

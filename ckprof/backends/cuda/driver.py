@@ -48,6 +48,12 @@ def version() -> str:
     return f"{major}.{rest // 10}"
 
 
+def allow_large_clusters(function: int) -> None:
+    attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+    if driver.cuFuncSetAttribute(function, attribute, 1)[0]:
+        raise InstanceError(Status.UNSUPPORTED, "this GPU takes no cluster of more than 8 blocks")
+
+
 @lru_cache(16384)
 def encode_tensor_map(description: TensorMap, address: int) -> bytes:
     element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"

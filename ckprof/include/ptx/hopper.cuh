@@ -17,6 +17,17 @@ DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+// A barrier in two halves that orders no memory. It tells that every block has started.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// Stores to the same address in the cluster's block `rank`, which must be running.
+DEVICE void store_at(u32 address, int rank, float value) {
+  asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+               "  st.shared::cluster.f32 [remote], %2; }"
+               :: "r"(address), "r"(rank), "f"(value) : "memory");
+}
+
 // ---- mbarriers: a phase ends when all arrivals are in and all expected bytes have landed
 
 DEVICE void mbarrier_init(u32 barrier, int arrivals) {

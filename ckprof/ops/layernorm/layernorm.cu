@@ -1,17 +1,21 @@
 // y = normalise(x + residual) * gamma + beta along each row.
 //
 // THREADS_PER_ROW threads share a row, each taking every THREADS_PER_ROW-th run of VECTOR
-// elements, and a block holds ROWS_PER_BLOCK rows. A thread keeps its HELD runs in registers, so
-// memory is read once, and the variance comes from a second pass, free of cancellation. With
-// HELD = 0 the row is too wide for that, and each pass reads it again.
-// The width and the row stride must be multiples of VECTOR.
+// elements. A block holds ROWS_PER_BLOCK rows, or a cluster of CLUSTER blocks holds one. Memory is
+// read once: a thread keeps its runs in registers (HELD of them) or in shared memory (STASHED),
+// and the variance comes from a second pass over them, free of cancellation. A row too wide for
+// either is read again in each pass.
+//
+// RAGGED rows start and end off the runs' alignment. Their bulk still moves in aligned runs, with
+// gamma and beta shifted to match, and each element outside it goes to a thread of its own.
 #include "packed.cuh"
+#include "ptx/hopper.cuh"
 
 using Input = INPUT;
 using Weight = WEIGHT;
 using Output = OUTPUT;
 using Run = Packed<Input, VECTOR>;
-using Total = Either<(HELD > 0), float, double>;  // a streamed row may have any number of terms
+using Total = Either<(HELD || STASHED), float, double>;  // a reread row has any number of terms
 
 struct Layernorm {
   const Input *x, *residual;
@@ -24,80 +28,127 @@ struct Layernorm {
   float epsilon;
 };
 
+constexpr int BLOCK_SHARE = THREADS_PER_ROW / CLUSTER;  // the threads that a block gives a row
+constexpr int THREADS = BLOCK_SHARE * ROWS_PER_BLOCK;
 constexpr int WARPS_PER_ROW = ceil_div(THREADS_PER_ROW, 32);
+constexpr int STEP = THREADS_PER_ROW * VECTOR;
+static_assert(!RAGGED || THREADS_PER_ROW >= 2 * VECTOR, "a thread for each element outside the bulk");
 
-// Gives every thread of a row the row's total. Each use needs a `partials` of its own.
-DEVICE float row_total(float x, float (&partials)[WARPS_PER_ROW]) {
+DEVICE int place_in_row() { return blockIdx.x % CLUSTER * BLOCK_SHARE + threadIdx.x % BLOCK_SHARE; }
+
+template <int LANES> DEVICE float lanes_total(float x) {
 #pragma unroll
-  for (int distance = min(THREADS_PER_ROW, 32) / 2; distance; distance /= 2) {
-    x += __shfl_xor_sync(ALL_LANES, x, distance);
-  }
-  if constexpr (WARPS_PER_ROW > 1) {
-    if (threadIdx.x % 32 == 0) partials[threadIdx.x % THREADS_PER_ROW / 32] = x;
-    __syncthreads();
-    x = partials[threadIdx.x % WARPS_PER_ROW];
-#pragma unroll
-    for (int distance = WARPS_PER_ROW / 2; distance; distance /= 2) {
-      x += __shfl_xor_sync(ALL_LANES, x, distance);
-    }
-  }
+  for (int distance = LANES / 2; distance; distance /= 2) x += __shfl_xor_sync(ALL_LANES, x, distance);
   return x;
 }
 
-DEVICE Run add(const Run& left, const Run& right) {
-  float x[VECTOR], y[VECTOR];
+// Gives every thread of a row the row's total. Each use needs a `partials` of its own.
+DEVICE float row_total(float x, float (&partials)[WARPS_PER_ROW]) {
+  x = lanes_total<(THREADS_PER_ROW < 32 ? THREADS_PER_ROW : 32)>(x);
+  if constexpr (WARPS_PER_ROW == 1) return x;
+  const int lane = threadIdx.x % 32;
+  float& mine = partials[place_in_row() / 32];
+  if constexpr (CLUSTER > 1) {
+    if (lane < CLUSTER) store_at(__cvta_generic_to_shared(&mine), lane, x);
+    cluster_sync();
+  } else {
+    if (lane == 0) mine = x;
+    __syncthreads();
+  }
+  constexpr int LANES = WARPS_PER_ROW < 32 ? WARPS_PER_ROW : 32;
+  x = 0;
+#pragma unroll
+  for (int warp = 0; warp < WARPS_PER_ROW; warp += LANES) x += partials[warp + lane % LANES];
+  return lanes_total<LANES>(x);
+}
+
+template <int N> DEVICE Packed<Input, N> add(const Packed<Input, N>& left, const Packed<Input, N>& right) {
+  float x[N], y[N];
   unpack(left, x), unpack(right, y);
 #pragma unroll
-  for (int i = 0; i < VECTOR; ++i) x[i] += y[i];
+  for (int i = 0; i < N; ++i) x[i] += y[i];
   return pack<Input>(x);
 }
 
 // One thread's share of x + residual in one row.
 struct Share {
-  static constexpr int STEP = THREADS_PER_ROW * VECTOR;
+  static constexpr int BATCH = HELD ? HELD : 4;  // runs whose loads are in flight together
   const Input *x, *residual;
-  int first, end;
-  Run held[HELD ? HELD : 1];
+  int first, end;  // columns of the bulk
+  int edge = -1;   // the column of its element outside the bulk, if it has one
+  Run held[BATCH];
+  Packed<Input, 1> edge_sum;
 
-  DEVICE Share(const Layernorm& p, i64 start, int end)
-      : x(p.x + start), residual(p.residual + start), first(threadIdx.x % THREADS_PER_ROW * VECTOR), end(end) {
-    // Every load is issued before the first sum waits for one.
-    Run addends[HELD ? HELD : 1];
-    each_held([&](int i, int column) {
-      held[i] = load<VECTOR>(x + column);
-      if (RESIDUAL) addends[i] = load<VECTOR>(residual + column);
-    });
-    if (RESIDUAL) each_held([&](int i, int) { held[i] = add(held[i], addends[i]); });
-  }
-
-  template <class Visit> DEVICE void each_held(Visit visit) const {
-#pragma unroll
-    for (int i = 0; i < HELD; ++i) {
-      if (first + i * STEP < end) visit(i, first + i * STEP);
+  DEVICE Share(const Layernorm& p, i64 start, int n) : x(p.x + start), residual(p.residual + start) {
+    int head = 0;
+    end = n;
+    if constexpr (RAGGED) {
+      // The bulk ends early enough that a shifted load stays within gamma.
+      head = min(n, int(-start & VECTOR - 1));
+      end = head + max(0, n / VECTOR - 1) * VECTOR;
+      const int column = place_in_row() + (place_in_row() < head ? 0 : end - head);
+      if (column < n) edge = column;
     }
-  }
+    first = head + place_in_row() * VECTOR;
 
-  // Calls visit(column, values) for each run.
-  template <class Visit> DEVICE void each(Visit visit) const {
-    auto visit_run = [&](int column, const Run& run) {
-      float values[VECTOR];
-      unpack(run, values);
-      visit(column, values);
-    };
-    if constexpr (HELD > 0) {
-      each_held([&](int i, int column) { visit_run(column, held[i]); });
-    } else {
-#pragma unroll 4
-      for (int column = first; column < end; column += STEP) {
-        const Run run = load<VECTOR>(x + column);
-        visit_run(column, RESIDUAL ? add(run, load<VECTOR>(residual + column)) : run);
+    Packed<Input, 1> edge_addend;
+    if (RAGGED && edge >= 0) {
+      edge_sum = load<1>(x + edge);
+      if (RESIDUAL) edge_addend = load<1>(residual + edge);
+    }
+    if constexpr (HELD) fetch(first);
+    if constexpr (STASHED) {
+      for (int column = first; column < end; column += BATCH * STEP) {
+        fetch(column);
+        each_in_batch(column, [&](int i, int at) { stash(at) = held[i]; });
       }
     }
+    if (RAGGED && RESIDUAL && edge >= 0) edge_sum = add(edge_sum, edge_addend);
   }
 
-  template <class Term> DEVICE float sum_of(Term term) const {
+  DEVICE Run& stash(int column) const {
+    extern __shared__ __align__(16) u8 shared[];
+    return reinterpret_cast<Run*>(shared)[u32(column - first) / STEP * THREADS + threadIdx.x];
+  }
+
+  template <class Visit> DEVICE void each_in_batch(int column, Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      if (column + i * STEP < end) visit(i, column + i * STEP);
+    }
+  }
+
+  // Every load is issued before the first sum waits for one.
+  DEVICE void fetch(int column) {
+    Run addends[BATCH];
+    each_in_batch(column, [&](int i, int at) {
+      held[i] = load_once<VECTOR>(x + at);
+      if (RESIDUAL) addends[i] = load_once<VECTOR>(residual + at);
+    });
+    if (RESIDUAL) each_in_batch(column, [&](int i, int) { held[i] = add(held[i], addends[i]); });
+  }
+
+  // Calls visit(column, values) for each run, and for the element outside the bulk.
+  template <class Visit> DEVICE void each(Visit visit) {
+    for (int column = first; HELD || column < end; column += BATCH * STEP) {
+      if (!HELD && !STASHED) fetch(column);
+      each_in_batch(column, [&](int i, int at) {
+        float values[VECTOR];
+        unpack(STASHED ? Run(stash(at)) : held[i], values);
+        visit(at, values);
+      });
+      if (HELD) break;
+    }
+    if (RAGGED && edge >= 0) {
+      float value[1];
+      unpack(edge_sum, value);
+      visit(edge, value);
+    }
+  }
+
+  template <class Term> DEVICE float sum_of(Term term) {
     Total total = 0;
-    each([&](int, const float (&values)[VECTOR]) {
+    each([&](int, const auto& values) {
       float part = 0;
 #pragma unroll
       for (float value : values) part += term(value);
@@ -107,27 +158,42 @@ struct Share {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS_PER_ROW * ROWS_PER_BLOCK) layernorm(const Layernorm p) {
-  __shared__ float partials[2][ROWS_PER_BLOCK][WARPS_PER_ROW];
-  const int row_in_block = threadIdx.x / THREADS_PER_ROW;
-  const int row = blockIdx.x * ROWS_PER_BLOCK + row_in_block;
-  const i64 start = row * p.row_stride;
-  // Threads past the last row stay for the barriers, with an empty share.
-  const Share share(p, start, row < p.m ? p.n : 0);
+template <int N> DEVICE void load_weights(const Weight* from, float (&weights)[N]) {
+  unpack(RAGGED ? load_skewed<N>(from) : load<N>(from), weights);
+}
 
+#if CLUSTER > 1
+#define IN_CLUSTERS __cluster_dims__(CLUSTER, 1, 1)
+#else
+#define IN_CLUSTERS
+#endif
+
+extern "C" __global__ void IN_CLUSTERS __launch_bounds__(THREADS, RESIDENT_BLOCKS) layernorm(const Layernorm p) {
+  __shared__ float partials[2][ROWS_PER_BLOCK][WARPS_PER_ROW];
+  const int row_in_block = threadIdx.x / BLOCK_SHARE;
+  const int row = blockIdx.x / CLUSTER * ROWS_PER_BLOCK + row_in_block;
+  const i64 start = row * p.row_stride;
+
+  // Read. Threads past the last row stay for the barriers, with an empty share.
+  if constexpr (CLUSTER > 1) cluster_arrive();
+  Share share(p, start, row < p.m ? p.n : 0);
+  if constexpr (CLUSTER > 1) cluster_wait();
+
+  // Measure.
   float mean = 0;
   if (!RMS) mean = row_total(share.sum_of([](float s) { return s; }), partials[0][row_in_block]) / p.n;
   const float squares = share.sum_of([&](float s) { return (s - mean) * (s - mean); });
   const float inv_std = rsqrtf(row_total(squares, partials[1][row_in_block]) / p.n + p.epsilon);
 
-  share.each([&](int column, float (&values)[VECTOR]) {
+  // Write.
+  share.each([&](int column, auto& values) {
+    constexpr int N = sizeof values / sizeof(float);
     if (p.sum) store(p.sum + start + column, pack<Input>(values));
-    float gamma[VECTOR], beta[VECTOR];
-    unpack(load<VECTOR>(p.gamma + column), gamma);
-    unpack(load<VECTOR>(p.beta + column), beta);
+    float gamma[N], beta[N];
+    load_weights(p.gamma + column, gamma), load_weights(p.beta + column, beta);
 #pragma unroll
-    for (int i = 0; i < VECTOR; ++i) values[i] = fmaf((values[i] - mean) * inv_std, gamma[i], beta[i]);
+    for (int i = 0; i < N; ++i) values[i] = fmaf((values[i] - mean) * inv_std, gamma[i], beta[i]);
     store(p.y + start + column, pack<Output>(values));
   });
-  if (p.mean && row < p.m && share.first == 0) p.mean[row] = mean, p.inv_std[row] = inv_std;
+  if (p.mean && row < p.m && place_in_row() == 0) p.mean[row] = mean, p.inv_std[row] = inv_std;
 }

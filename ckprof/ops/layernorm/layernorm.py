@@ -1,66 +1,75 @@
-"""Instances of `layernorm.cu`."""
+"""Instances of `layernorm.cu`, in a family for each place where a row is kept."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ckprof.core.device import Device
+from ckprof.core.device import HOPPER, Device, shared_memory_limit
 from ckprof.core.op import Instance
 from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
 from ckprof.ops.layernorm.problem import Layernorm
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _POINTERS = ("x", "residual", "gamma", "beta", "y", "s", "mean", "inv_std")
-_MAX_HELD_RUNS = 16
-_STREAMING_THREADS = 512  # fewer threads than this only take rows that fit their registers
+_MAX_HELD_RUNS = 8
+_REGISTER_FILE = 65536
 
 
 @dataclass(frozen=True)
-class RowPerGroup(Instance[Layernorm]):
-    family = "rows"
+class _Rows(Instance[Layernorm]):
     vector: int  # elements in one access
     threads_per_row: int
     rows_per_block: int
+    cluster: int  # blocks that share a row
 
     @property
     def name(self) -> str:
-        return f"rows_t{self.threads_per_row}_r{self.rows_per_block}_v{self.vector}"
+        spread = f"c{self.cluster}" if self.cluster > 1 else f"r{self.rows_per_block}"
+        return f"{self.family}_t{self.threads_per_row}_{spread}_v{self.vector}"
 
     @property
     def threads(self) -> int:
-        return self.threads_per_row * self.rows_per_block
+        return self.threads_per_row // self.cluster * self.rows_per_block
 
     @property
     def is_legal(self) -> bool:
-        """Blocks of 128 or 256 threads, unless one row takes more."""
+        if self.cluster > 1:
+            return self.rows_per_block == 1 and self.threads in (256, 512)
         return self.threads in (128, 256) or (self.threads > 256 and self.rows_per_block == 1)
 
-    def _held_runs(self, problem: Layernorm) -> int:
-        """The runs that each thread keeps in registers; 0 where they do not fit."""
-        runs = ceil_div(problem.n, self.threads_per_row * self.vector)
-        registers = runs * ceil_div(self.vector * problem.dtype.size, 4)
-        # x and residual are in flight together, within half of what a thread may have.
-        budget = min(255, 65536 // self.threads) // 4
-        return runs if runs <= _MAX_HELD_RUNS and registers <= budget else 0
+    def _runs(self, problem: Layernorm) -> int:
+        """For each thread."""
+        bulk = problem.n // self.vector - self._is_ragged(problem)
+        return max(1, ceil_div(bulk, self.threads_per_row))
+
+    def _is_ragged(self, problem: Layernorm) -> bool:
+        return bool(problem.n % self.vector or (problem.row_stride or 0) % self.vector)
 
     def unsupported(self, problem: Layernorm, arch: str) -> str | None:
+        if self.cluster > 1 and arch != HOPPER:
+            return f"its clusters need {HOPPER}"
         if self.vector * problem.dtype.size > 16:
             return f"{self.vector} {problem.dtype} elements are wider than one 16-byte access"
-        if problem.n % self.vector or (problem.row_stride or 0) % self.vector:
-            return f"the width or the row stride is no multiple of {self.vector}"
+        if self.vector == 4 and problem.dtype.size == 2 and problem.n > 1024:
+            return "8-byte accesses only pay on narrow rows"
+        if self._is_ragged(problem) and self.threads_per_row < 2 * self.vector:
+            return "it has too few threads for the ends of a misaligned row"
         if self.threads_per_row > 32 and problem.n <= self.threads_per_row * self.vector // 2:
             return "half of a row's threads would have nothing to do"
-        if problem.n and not self._held_runs(problem) and self.threads_per_row < _STREAMING_THREADS:
-            return "a row does not fit its threads' registers"
         return None
 
-    def plan(self, problem: Layernorm, device: Device) -> Plan:
+    def _plan(
+        self, problem: Layernorm, registers: int, held: int = 0, shared_bytes: int = 0
+    ) -> Plan:
         kernel = Kernel.of(
             _SOURCE,
             "layernorm",
             **vars(self),
-            held=self._held_runs(problem),
+            held=held,
+            stashed=shared_bytes > 0,
+            ragged=self._is_ragged(problem),
+            resident_blocks=max(1, min(_REGISTER_FILE // registers, 1536) // self.threads),
             input=problem.dtype.cuda,
             weight=(problem.weight_dtype or problem.dtype).cuda,
             output=(problem.out_dtype or problem.dtype).cuda,
@@ -75,14 +84,81 @@ class RowPerGroup(Instance[Layernorm]):
             problem.n,
             float(problem.epsilon),
         )
-        grid = (ceil_div(problem.m, self.rows_per_block),)
-        return Plan((Launch(kernel, grid, (self.threads,), (argument,)),))
+        grid = (ceil_div(problem.m, self.rows_per_block) * self.cluster,)
+        return Plan(
+            (Launch(kernel, grid, (self.threads,), (argument,), shared_bytes, self.cluster),)
+        )
 
 
-INSTANCES = tuple(
-    RowPerGroup.space(
-        vector=[8, 4, 2, 1],
-        threads_per_row=[8, 32, 64, 128, 256, 512, 1024],
-        rows_per_block=[1, 2, 4, 8, 16, 32],
-    )
+@dataclass(frozen=True)
+class InRegisters(_Rows):
+    family = "rows"
+
+    def unsupported(self, problem: Layernorm, arch: str) -> str | None:
+        most = _MAX_HELD_RUNS // 2 if self.threads == 1024 else _MAX_HELD_RUNS
+        too_wide = "a row does not fit its threads' registers" * (self._runs(problem) > most)
+        return super().unsupported(problem, arch) or too_wide or None
+
+    def plan(self, problem: Layernorm, device: Device) -> Plan:
+        runs = self._runs(problem)
+        # x and residual are in flight together. Left alone, the compiler keeps them as floats too.
+        words = runs * ceil_div(self.vector * problem.dtype.size, 4)
+        return self._plan(problem, registers=2 * words + 32, held=runs)
+
+
+@dataclass(frozen=True)
+class InSharedMemory(_Rows):
+    family = "stash"
+
+    def _shared_bytes(self, problem: Layernorm) -> int:
+        return self._runs(problem) * self.threads * self.vector * problem.dtype.size
+
+    def unsupported(self, problem: Layernorm, arch: str) -> str | None:
+        if reason := super().unsupported(problem, arch):
+            return reason
+        if self._runs(problem) <= _MAX_HELD_RUNS // 2:
+            return "a row this narrow is better kept in registers"
+        if self._shared_bytes(problem) > shared_memory_limit(arch) - 4096:
+            return "a row does not fit its blocks' shared memory"
+        return None
+
+    def plan(self, problem: Layernorm, device: Device) -> Plan:
+        return self._plan(problem, registers=64, shared_bytes=self._shared_bytes(problem))
+
+
+@dataclass(frozen=True)
+class Reread(_Rows):
+    family = "reread"
+
+    def unsupported(self, problem: Layernorm, arch: str) -> str | None:
+        narrow = "a row this narrow need not be read again" * (
+            self._runs(problem) <= _MAX_HELD_RUNS
+        )
+        return super().unsupported(problem, arch) or narrow or None
+
+    def plan(self, problem: Layernorm, device: Device) -> Plan:
+        return self._plan(problem, registers=64)
+
+
+_WIDE = {"vector": [8, 4], "rows_per_block": [1]}
+
+INSTANCES = (
+    *InRegisters.space(
+        vector=[8, 4],
+        threads_per_row=[8, 16, 32, 64, 128, 256, 512, 1024],
+        rows_per_block=[1, 2, 4, 8, 16],
+        cluster=[1],
+    ),
+    *InRegisters.space(
+        vector=[2, 1], threads_per_row=[32, 128], rows_per_block=[1, 4], cluster=[1]
+    ),
+    *InRegisters.space(
+        **_WIDE, threads_per_row=[512, 1024, 2048, 4096, 8192], cluster=[2, 4, 8, 16]
+    ),
+    *InSharedMemory.space(**_WIDE, threads_per_row=[256, 512, 1024], cluster=[1]),
+    *InSharedMemory.space(
+        **_WIDE, threads_per_row=[512, 1024, 2048, 4096, 8192], cluster=[2, 4, 8, 16]
+    ),
+    *Reread.space(**_WIDE, threads_per_row=[512, 1024], cluster=[1]),
+    *Reread.space(**_WIDE, threads_per_row=[4096], cluster=[8]),
 )

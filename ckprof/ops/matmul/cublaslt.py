@@ -12,6 +12,7 @@ from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import WORKSPACE, LibraryCall, Plan
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.product import Product, batch_stride
+from ckprof.ops.vendor import library
 
 _MAX_ALGORITHMS = 64  # more than the heuristic ever offers
 _MAX_WORKSPACE = 64 << 20
@@ -25,34 +26,20 @@ _EPILOGUES = {
 
 
 @cache
-def _library() -> Any:
-    try:
-        from nvmath.bindings import cublasLt
-
-        cublasLt.get_version()
-    except (ImportError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
-        mend = "it needs a GPU and, in ckprof's folder, pip install '.[vendor]'"
-        reason = f"cuBLASLt did not load ({cause}); {mend}"
-        raise InstanceError(Status.UNSUPPORTED, reason) from None
-    return cublasLt
-
-
-@cache
 def _handle() -> int:
-    return int(_library().create())
+    return int(library("cublasLt").create())
 
 
 def version() -> int:
-    return int(_library().get_version())
+    return int(library("cublasLt").get_version())
 
 
 def plans(product: Product) -> list[Plan]:
     """One plan for each algorithm that the heuristic offers, in its order."""
-    library = _library()
+    errors = library("cublasLt").cuBLASLtError
     try:
         found = _Matmul(product).plans()
-    except library.cuBLASLtError as error:
+    except errors as error:
         raise InstanceError(Status.UNSUPPORTED, f"cuBLASLt refuses it: {error}") from None
     if not found:
         raise InstanceError(Status.UNSUPPORTED, "cuBLASLt has no algorithm for it")
@@ -66,7 +53,7 @@ class _Matmul:
         from nvmath.bindings.cublas import ComputeType
 
         self._product = p
-        self._lt, self._handle = _library(), _handle()
+        self._lt, self._handle = library("cublasLt"), _handle()
         tf32 = p.a.tensor.dtype is DType.TF32
         compute = ComputeType.COMPUTE_32F_FAST_TF32 if tf32 else ComputeType.COMPUTE_32F
         self._operation = self._create("matmul_desc", compute, _DATA_TYPES[DType.FP32])

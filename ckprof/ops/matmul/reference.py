@@ -9,12 +9,10 @@ import numpy as np
 from ckprof.core.dtypes import Array, DType, U
 from ckprof.core.fills import Fill
 from ckprof.core.op import STANDARD, Chunk, Expected, Sample
+from ckprof.ops.gelu import formula
 from ckprof.ops.matmul.product import Product
 
 UNFUSED = "unfused"  # the bound of a product that is rounded before its bias is added
-
-_GELU_SLOPE = 1.13
-_GELU_LIMIT = 10.0  # past this, GELU is 0 or x
 
 
 def chunks(p: Product, sample: Sample) -> Iterator[Chunk]:
@@ -45,15 +43,15 @@ def chunks(p: Product, sample: Sample) -> Iterator[Chunk]:
         if bias is not None:
             x += bias
             error += np.abs(bias)
-        slope = _GELU_SLOPE if p.activation == "gelu" else 1.0
+        slope = formula.MOST_SLOPE if p.activation == "gelu" else 1.0
         error *= 4 * U * slope
         scratch = np.multiply(_norms(left, "mk,mk->m")[:, None] * slope, scaled_norms[batch])
         error += scratch
         if p.activation == "gelu":
             np.abs(x, out=scratch)
-            scratch *= 2.0**-12 if p.fast_math else 2.0**-22
+            scratch *= formula.error_share(p.fast_math)
             error += scratch
-            _gelu_in_place(x, scratch)
+            formula.gelu_in_place(x, scratch)
         errors = {STANDARD: error}
         if early_rounding is not None:
             early_rounding *= p.d.dtype.roundoff * slope
@@ -91,15 +89,3 @@ def _sum_factor(p: Product, fill: Fill | None) -> float:
         return math.sqrt(math.log(2 / 1e-10) * U * math.expm1(2 * p.k * math.log1p(U)) / 2)
     # Tensor cores truncate as they accumulate, and tf32 truncates its factors too.
     return (p.k + 32) * 2.0**-25 + (2.0**-9 if dtype is DType.TF32 else 0.0)
-
-
-def _gelu_in_place(x: Array, scratch: Array) -> None:
-    np.maximum(x, -_GELU_LIMIT, out=x)
-    np.multiply(x, x, out=scratch)
-    scratch *= 0.7978845608 * 0.044715
-    scratch += 0.7978845608
-    scratch *= x
-    np.tanh(scratch, out=scratch)
-    scratch += 1
-    x *= scratch
-    x *= 0.5

@@ -102,6 +102,9 @@ int printf(const char*, ...);
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline unsigned __umulhi(unsigned x, unsigned y) { return emu::u64(x) * y >> 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
+  return (emu::u64(high) << 32 | low) >> by % 32;
+}
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 template <class A, class B> constexpr auto min(A a, B b) { return a < b ? a : b; }

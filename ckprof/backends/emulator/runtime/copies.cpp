@@ -120,6 +120,14 @@ void mbarrier_wait(u32 barrier, int parity) {
   }
 }
 
+void store_at(u32 address, int rank, float value) {
+  constexpr unsigned short STRANGER = 0xffff;  // so that it races with every thread of that block
+  const u32 pc = caller().pc;
+  Block& block = peer(rank);
+  memcpy(shared_pointer(block, address, 4), &value, 4);
+  block.history[address / 4].write = {block.epoch, 0, pc, STRANGER, 15};
+}
+
 void tma_load(u32 to, const void* map, int3 at, u32 barrier, u32 ranks) {
   caller();
   const BoxCopy copy = box_copy(map, at, to);

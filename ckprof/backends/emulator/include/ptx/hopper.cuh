@@ -5,6 +5,9 @@
 DEVICE void named_barrier_sync(int id, int threads) { emu::barrier(id, threads, true); }
 DEVICE void named_barrier_arrive(int id, int threads) { emu::barrier(id, threads, false); }
 DEVICE void cluster_sync() { emu::cluster_barrier(); }
+DEVICE void cluster_arrive() {}
+DEVICE void cluster_wait() { emu::cluster_barrier(); }
+using emu::store_at;
 
 using emu::mbarrier_init, emu::mbarrier_wait;
 DEVICE void mbarrier_init_fence() {}

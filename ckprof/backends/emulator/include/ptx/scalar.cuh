@@ -17,4 +17,6 @@ template <class T> DEVICE float2 unpack_pair(u32 pair) {
 // Rounded to 12 bits, so that a kernel which needs the precise tanh does not pass with this one.
 DEVICE float tanh_approx(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & ~0xfff); }
 
+DEVICE uint4 load_past_l1(const uint4* from) { return *from; }
+
 DEVICE u64 nanoseconds() { return emu::nanoseconds(); }

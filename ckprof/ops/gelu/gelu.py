@@ -1,0 +1,67 @@
+"""Instances of `gelu.cu`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ckprof.core.device import Device
+from ckprof.core.op import Instance
+from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.ops.gelu.problem import Gelu
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_RESIDENT_THREADS = 1024  # on a multiprocessor, at up to 64 registers each
+
+
+@dataclass(frozen=True)
+class Elementwise(Instance[Gelu]):
+    family = "elementwise"
+    vector_bytes: int
+    threads: int
+    unroll: int  # runs in flight for each thread
+    grid_stride: bool
+
+    @property
+    def name(self) -> str:
+        return f"v{self.vector_bytes}_t{self.threads}_u{self.unroll}" + "_stride" * self.grid_stride
+
+    def unsupported(self, problem: Gelu, arch: str) -> str | None:
+        if self.vector_bytes < problem.dtype.size:
+            return f"its accesses are narrower than one {problem.dtype} element"
+        return None
+
+    def plan(self, problem: Gelu, device: Device) -> Plan:
+        vector = self.vector_bytes // problem.dtype.size
+        *inputs, output = problem.tensors()
+        skewed = {t.name for t in inputs if (t.offset - output.offset) % vector}
+        margin = vector * bool(skewed)  # a skewed load reaches into the runs on both sides
+        head = min(problem.n, -output.offset % vector + margin)
+        runs = max(0, problem.n - head - margin) // vector
+        kernel = Kernel.of(
+            _SOURCE,
+            "gelu",
+            **vars(self),
+            vector=vector,
+            element=problem.dtype.cuda,
+            backward=len(inputs) == 2,
+            fast_math=problem.is_fast,
+            x_skewed="x" in skewed,
+            dy_skewed="dy" in skewed,
+        )
+        blocks = max(1, ceil_div(runs, self.threads * self.unroll))
+        if self.grid_stride:
+            blocks = min(blocks, device.multiprocessors * _RESIDENT_THREADS // self.threads)
+        pointers = map(Pointer, (output.name, "x", "dy" if len(inputs) == 2 else None))
+        argument: Argument = (*pointers, *map(np.int64, (problem.n, head, runs)))
+        return Plan((Launch(kernel, (blocks,), (self.threads,), (argument,)),))
+
+
+INSTANCES = (
+    *Elementwise.space(
+        vector_bytes=[16], threads=[128, 256, 512], unroll=[1, 2, 4], grid_stride=[False]
+    ),
+    *Elementwise.space(vector_bytes=[16], threads=[256], unroll=[2, 4], grid_stride=[True]),
+    *Elementwise.space(vector_bytes=[8], threads=[128, 256], unroll=[2, 4], grid_stride=[False]),
+    *Elementwise.space(vector_bytes=[4, 2], threads=[256], unroll=[1, 8], grid_stride=[False]),
+)

@@ -1,0 +1,98 @@
+"""PyTorch's eager and compiled forms of an op, as baselines. It is never a dependency."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from ckprof.core.device import Device
+from ckprof.core.errors import InstanceError, Status
+from ckprof.core.op import Baseline, P, Problem, Variant
+from ckprof.core.plan import LibraryCall, Plan
+from ckprof.core.tensor import Tensor
+
+# (problem, the torch module, inputs by name) -> outputs by name; spare ones are ignored.
+Formula: TypeAlias = Callable[[P, Any, Mapping[str, Any]], Mapping[str, Any]]
+
+
+def torch_baselines(formula: Formula[P]) -> tuple[Baseline[P], ...]:
+    return tuple(
+        Baseline(name, partial(_variants, formula, compiled), asked_by="torch")
+        for name, compiled in (("torch", False), ("torch.compile", True))
+    )
+
+
+@cache
+def _torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise InstanceError(
+            Status.UNSUPPORTED, "PyTorch is not installed; pip install torch"
+        ) from None
+    if not torch.cuda.is_available():
+        raise InstanceError(Status.UNSUPPORTED, "this PyTorch was built without CUDA")
+    return torch
+
+
+def _variants(formula: Formula[P], compiled: bool, problem: P, device: Device) -> Sequence[Variant]:
+    if device.emulated:
+        raise InstanceError(Status.UNSUPPORTED, "PyTorch's kernels need a GPU")
+    form = _Form(_torch(), partial(formula, problem), problem, compiled=compiled)
+    plan = Plan((LibraryCall(form.run),), collect=(LibraryCall(form.collect),))
+    return [Variant(plan, {"version": str(_torch().__version__)})]
+
+
+class _Form:
+    """PyTorch allocates its own outputs. Copying them into ours is left out of its time."""
+
+    def __init__(
+        self, torch: Any, formula: Callable[..., Any], problem: Problem, *, compiled: bool
+    ) -> None:
+        self._torch, self._tensors = torch, problem.tensors()
+        types = {t.name: getattr(torch, t.dtype.numpy_name) for t in self._tensors if t.is_written}
+        self._outputs: dict[int, Mapping[str, Any]] = {}  # kept for each set, so that they rotate
+
+        def function(inputs: Mapping[str, Any]) -> dict[str, Any]:
+            outputs = formula(torch, inputs)
+            return {name: outputs[name].to(dtype) for name, dtype in types.items()}
+
+        self._function = function
+        torch.cuda.empty_cache()
+        if compiled:
+            # Past a few shapes it would stop compiling. And it must round where eager rounds.
+            torch.compiler.reset()
+            options = {"emulate_precision_casts": True}
+            self._function = torch.compile(function, fullgraph=True, dynamic=False, options=options)
+
+    def run(self, at: Mapping[str, int], stream: int) -> None:
+        with self._on(stream):
+            inputs = {t.name: self._view(t, at) for t in self._tensors if t.is_read}
+            key = at[self._tensors[0].name]
+            self._outputs.pop(key, None)  # its memory serves again
+            self._outputs[key] = self._function(inputs)
+
+    def collect(self, at: Mapping[str, int], stream: int) -> None:
+        outputs = self._outputs[at[self._tensors[0].name]]
+        with self._on(stream):
+            for tensor in (tensor for tensor in self._tensors if tensor.is_written):
+                self._view(tensor, at).copy_(outputs[tensor.name].reshape(tensor.shape))
+
+    def _view(self, tensor: Tensor, at: Mapping[str, int]) -> Any:
+        interface = {"shape": (tensor.span_bytes,), "typestr": "|u1", "version": 2}
+        memory = SimpleNamespace(
+            __cuda_array_interface__={**interface, "data": (at[tensor.name], False)}
+        )
+        flat = self._torch.as_tensor(memory).view(getattr(self._torch, tensor.dtype.numpy_name))
+        return flat.as_strided(tensor.extents, tensor.strides).view(tensor.shape)
+
+    @contextmanager
+    def _on(self, stream: int) -> Iterator[None]:
+        try:
+            with self._torch.cuda.stream(self._torch.cuda.ExternalStream(stream)):
+                yield
+        except RuntimeError as error:
+            raise InstanceError(
+                Status.UNSUPPORTED, f"PyTorch: {str(error).strip().splitlines()[0]}"
+            ) from None

@@ -1,0 +1,69 @@
+"""Instances of `gather.cu`: the plain copy, the vector copy of rows, and the general kernel."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ckprof.core.device import Device
+from ckprof.core.op import Instance
+from ckprof.core.plan import Launch, Plan, Pointer, ceil_div
+from ckprof.ops.transpose.permutation import Axis
+from ckprof.ops.transpose.problem import Transpose
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_THREADS = 256
+
+
+@dataclass(frozen=True)
+class General(Instance[Transpose]):
+    family = "general"
+    unroll: int
+    order: str  # of the walk: as y lies, or with the nearest axes of both sides first
+
+    @property
+    def name(self) -> str:
+        return f"general_u{self.unroll}_{self.order}"
+
+    def _vector(self, problem: Transpose) -> int:
+        return 1
+
+    def plan(self, problem: Transpose, device: Device) -> Plan:
+        p, vector = problem.simplest, self._vector(problem)
+        inner, *outer = p.by_target if self.order == "output" else p.nearest_first([])
+        axes = [
+            Axis(ceil_div(inner.extent, vector), inner.source * vector, inner.target * vector),
+            *outer,
+        ]
+        kernel = p.kernel(_SOURCE, vector=vector, unroll=self.unroll, threads=_THREADS)
+        grid = (ceil_div(p.count, vector * self.unroll * _THREADS),)
+        arguments = Pointer("y"), Pointer("x"), p.argument(axes), p.index(p.count)
+        return Plan((Launch(kernel, grid, (_THREADS,), arguments),))
+
+
+@dataclass(frozen=True)
+class Rows(General):
+    family = "rows"
+    vector_bytes: int
+
+    @property
+    def name(self) -> str:
+        return f"rows_v{self.vector_bytes}_u{self.unroll}_{self.order}"
+
+    def _vector(self, problem: Transpose) -> int:
+        return self.vector_bytes // problem.dtype.size
+
+    def unsupported(self, problem: Transpose, arch: str) -> str | None:
+        p = problem.simplest
+        if not p.keeps_rows:
+            return "the last axis does not stay last"
+        if self.vector_bytes < problem.dtype.size:
+            return f"its accesses are narrower than one {problem.dtype} element"
+        if len(p.shape) > 1 and p.shape[-1] % self._vector(problem):
+            return f"a row is no multiple of {self.vector_bytes} bytes"
+        return None
+
+
+INSTANCES = (
+    *Rows.space(vector_bytes=[16], unroll=[1, 2, 4], order=["output", "nearest"]),
+    *Rows.space(vector_bytes=[8, 4], unroll=[4], order=["output", "nearest"]),
+    *General.space(unroll=[4, 8], order=["output", "nearest"]),
+)

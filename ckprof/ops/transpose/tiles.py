@@ -1,0 +1,95 @@
+"""Instances of `tiles.cu`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ckprof.core.device import Device
+from ckprof.core.op import Instance
+from ckprof.core.plan import Argument, Launch, Plan, Pointer, ceil_div
+from ckprof.ops.transpose.permutation import Axis, Permutation
+from ckprof.ops.transpose.problem import Transpose
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_LONG_ENOUGH = 1024  # elements along a side; past this, its last tile wastes little
+_TILE_BYTES = range(4096, 32768 + 1)
+_SECTOR = 32
+
+
+@dataclass(frozen=True)
+class Tiles(Instance[Transpose]):
+    family = "tiles"
+    read_bytes: int  # in one piece, from x
+    write_bytes: int  # in one piece, to y
+    threads: int
+    order: str  # the side on which consecutive blocks are neighbours
+
+    @property
+    def name(self) -> str:
+        return f"tiles_r{self.read_bytes}_w{self.write_bytes}_t{self.threads}_{self.order}"
+
+    def unsupported(self, problem: Transpose, arch: str) -> str | None:
+        if problem.simplest.keeps_rows:
+            return "the last axis stays last"
+        tile_bytes = self.read_bytes * self.write_bytes // problem.dtype.size
+        if tile_bytes not in _TILE_BYTES or not 2 <= tile_bytes // (16 * self.threads) <= 8:
+            return f"its tile is too small or too large in {problem.dtype}"
+        return None
+
+    def plan(self, problem: Transpose, device: Device) -> Plan:
+        p, size = problem.simplest, problem.dtype.size
+        columns, rows = _sides(p)
+        column_count, row_count = _length(columns), _length(rows)
+        tile_columns, tile_rows = self.read_bytes // size, self.write_bytes // size
+        ragged_target, alignment = row_count * size % 16 != 0, _SECTOR // size
+        kernel = p.kernel(
+            _SOURCE,
+            tile_columns=tile_columns,
+            tile_rows=tile_rows,
+            threads=self.threads,
+            ragged_source=column_count * size % 16 != 0,
+            ragged_target=ragged_target,
+            alignment=alignment,
+        )
+        across = ceil_div(column_count, tile_columns)
+        down = ceil_div(row_count + (alignment - 1) * ragged_target, tile_rows)
+        batches = p.nearest_first([*columns, *rows])
+        tiles: Argument = (
+            *map(p.argument, (columns, rows, batches)),
+            *map(p.index, (column_count, row_count, p.count)),
+            across,
+            down,
+            self.order == "output",
+        )
+        grid = (across * down * _length(batches),)
+        return Plan((Launch(kernel, grid, (self.threads,), (Pointer("y"), Pointer("x"), tiles)),))
+
+
+def _length(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def _sides(p: Permutation) -> tuple[list[Axis], list[Axis]]:
+    """The innermost axes of x and of y. The shorter side grows until it meets the other."""
+    columns, rows = p.by_source[:1], p.by_target[:1]
+    while True:
+        growing = [
+            (side, order[len(side)])
+            for side, order in ((columns, p.by_source), (rows, p.by_target))
+            if _length(side) < _LONG_ENOUGH and order[len(side)] not in columns + rows
+        ]
+        if not growing:
+            return columns, rows
+        side, axis = min(growing, key=lambda choice: _length(choice[0]))
+        side.append(axis)
+
+
+INSTANCES = tuple(
+    Tiles.space(
+        read_bytes=[128, 256, 512],
+        write_bytes=[128, 256, 512],
+        threads=[128, 256, 512],
+        order=["input", "output"],
+    )
+)

@@ -1,0 +1,16 @@
+# GELU and its gradient at 270 MB of traffic or more, as a share of a copy.
+name: gelu
+aligned: &aligned
+  n: 67108864
+  dtype: [fp16, bf16, fp32]
+  tags: [aligned]
+  require: {arch: sm_90a, speedup: {copy: 0.99}}
+misaligned: &misaligned
+  n: 67108863
+  tags: [misaligned]
+  require: {arch: sm_90a, speedup: {copy: 0.95}}
+cases:
+  - {<<: *aligned, op: gelu}
+  - {<<: *aligned, op: gelu-backward}
+  - {<<: *misaligned, op: gelu, offset: [0, 1, {x: 3}]}
+  - {<<: *misaligned, op: gelu-backward, offset: [1, {dy: 1}, {dx: 1}]}
