@@ -1,10 +1,16 @@
 """The checker catches what is wrong, says where, and passes what is right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from planted import move, naive_gemm, statuses
+from planted import Move, move, naive_gemm, statuses
 
+from ckprof import ops
 from ckprof.core.errors import UsageError
+from ckprof.core.settings import Settings
+from ckprof.profiler import bench, profiler
+from ckprof.profiler.worker import InProcess
 
 
 @pytest.mark.parametrize("order", [("half", "none"), ("none", "half")])
@@ -108,3 +114,17 @@ def test_bf16_comes_back_unchanged(compute):
 def test_a_bad_npy_file_is_refused(profile, npy, arrays, cause):
     with pytest.raises(UsageError, match=cause):
         profile(move("none"), load=npy(**arrays))
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_a_reference_too_large_to_keep_is_compared_in_chunks(monkeypatch, resident):
+    monkeypatch.setattr(bench, "resident_bytes", lambda *_: 0 if resident else 10**15)
+    monkeypatch.setattr(profiler, "Worker", InProcess)  # so that the patch reaches it
+    settings = Settings(time=False, baselines=False)
+    layernorm = ops.find("layernorm")
+    with profiler.Profiler(settings) as each:
+        planted = each.profile(move("one_nan", "none"), Move(), settings)
+        tall = layernorm.problem(m=70, n=8192, stats=True)
+        record = each.profile(layernorm, tall, replace(settings, instance_index=0, full_size=True))
+    assert statuses(planted) == {"one_nan": "wrong", "none": "ok"}
+    assert [0.1 < result.error <= 1 for result in record.tested] == [True]

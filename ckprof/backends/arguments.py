@@ -16,15 +16,15 @@ def pack(
     argument: Argument,
     places: Mapping[str, Place],
     sets: int,
-    encode: Callable[[TensorMap, int], bytes],
+    encode: Callable[[TensorMap, tuple[int, ...]], bytes],
 ) -> Array:
     """One element a set, laid out as C lays it out."""
     match argument:
         case Pointer(tensor):
             return np.array(places[tensor].addresses[:sets] if tensor else [0] * sets, np.uint64)
         case TensorMap(tensor):
-            maps = (encode(argument, address) for address in places[tensor].addresses[:sets])
-            return np.frombuffer(bytearray().join(maps), _TENSOR_MAP)
+            maps = encode(argument, tuple(places[tensor].addresses[:sets]))
+            return np.frombuffer(maps, _TENSOR_MAP)
         case tuple():
             fields: tuple[Any, ...] = argument
             members = [pack(field, places, sets, encode) for field in fields]

@@ -11,7 +11,7 @@ from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Kernel
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
-NVRTC_OPTIONS = ("--std=c++17", "--minimal", "--no-cache", "--ptxas-options=-v")
+NVRTC_OPTIONS = ("--std=c++17", "--minimal", "-default-device", "--no-cache", "--ptxas-options=-v")
 
 _INCLUDE_LINE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _ONCE_LINE = re.compile(r"\s*#\s*pragma\s+once\b")

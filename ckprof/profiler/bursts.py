@@ -65,12 +65,12 @@ class Burst:
                 timer.seconds([self._graph] * ceil_div(settings.warmup, self._launches))
 
     def seconds_a_launch(self) -> float:
-        with self._watch():
-            if self._flush:
-                replays = range(self._replays)
-                seconds = sum(self._timer.seconds([self._graph], flush=True) for _ in replays)
-            else:
-                seconds = self._timer.seconds([self._graph] * self._replays)
+        if self._flush:
+            seconds = sum(
+                self._timer.seconds([self._graph], flush=True) for _ in range(self._replays)
+            )
+        else:
+            seconds = self._timer.seconds([self._graph] * self._replays)
         if self._rests and seconds > _BURST_SECONDS / 2:
             time.sleep(min(seconds, _MOST_REST))
         return seconds / (self._launches * self._replays)

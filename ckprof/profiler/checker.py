@@ -1,14 +1,15 @@
 """Checks outputs and guard bands on the device, and puts what is wrong into words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckprof.backends.base import Backend, Call
-from ckprof.core.dtypes import Array, DType
+from ckprof.core.dtypes import DType
 from ckprof.core.plan import Argument, Kernel, Launch, ceil_div
 from ckprof.core.tensor import Role, Tensor
 from ckprof.profiler.buffers import Buffer
@@ -24,6 +25,7 @@ _FINDING = np.dtype(
 )
 _INDEX_BITS = 40
 _THREADS = 256
+_KEPT_CALLS = 64
 
 
 class Verdict(NamedTuple):
@@ -32,43 +34,48 @@ class Verdict(NamedTuple):
 
 
 class Checker:
+    """Each buffer has two findings on the device: one for its elements, one for its guards."""
+
     def __init__(
         self, backend: Backend, buffers: Mapping[str, Buffer], reference: Reference
     ) -> None:
         self._backend, self._buffers, self._reference = backend, buffers, reference
-        self._findings = backend.allocate((len(buffers) + 1) * _FINDING.itemsize)  # and a workspace
-        self._bound: dict[tuple[Any, ...], Call] = {}
+        self._shape = len(buffers) + 1, 2  # and a workspace
+        self._findings = backend.allocate(math.prod(self._shape) * _FINDING.itemsize)
+        self._guard_checks = [self._guard_check(*pair) for pair in enumerate(buffers.values())]
+        # Binding takes longer than a small problem's whole check.
+        self._on_piece = lru_cache(_KEPT_CALLS * reference.is_resident)(partial(_on_piece, backend))
 
     def poison(self) -> None:
         for piece in self._reference.pieces():
             if piece.tensor.role is Role.OUTPUT:
-                storage = _storage(self._buffers[piece.tensor.name])
-                self._launch("poison", piece.count, storage, _piece(piece, None))
-                self._backend.synchronize()
+                self._on_piece("poison", self._buffers[piece.tensor.name], piece, None)()
 
     def check(self, bound: str, workspace: Buffer | None) -> Verdict:
-        error, faults = self._compare(bound)
-        faults += self._find_changes([*self._buffers.values(), *filter(None, [workspace])])
-        return Verdict(error if math.isfinite(error) else None, faults)
-
-    def _compare(self, bound: str) -> tuple[float, list[str]]:
-        numbers = {name: number for number, name in enumerate(self._buffers)}
-        worst, faults, culprits = 0.0, {}, {}
-        self._clear()
+        buffers = [*self._buffers.values(), *filter(None, [workspace])]
+        self._backend.fill(self._findings.ptr, 0, math.prod(self._shape) * _FINDING.itemsize)
+        for call in self._guard_checks:
+            call()
+        if workspace:
+            self._guard_check(len(self._buffers), workspace)()
+        findings, worst, spreads, culprits = np.empty(self._shape, _FINDING), 0.0, {}, {}
         for piece in self._reference.pieces():
             name = piece.tensor.name
-            buffer, address = self._buffers[name], self._finding(numbers[name])
-            self._launch("compare", piece.count, _storage(buffer), _piece(piece, bound), address)
-            finding = self._read()[numbers[name]]
+            number = list(self._buffers).index(name)
+            self._on_piece("compare", buffers[number], piece, bound, self._finding(number, 0))()
+            finding = self._backend.download(self._findings.ptr, findings)[number, 0]
             rank, inverted_index = divmod(int(finding["worst"]), 1 << _INDEX_BITS)
             ratio = float(np.uint32(rank << 7).view(np.float32))
             worst = max(worst, ratio)
             if finding["count"]:
                 index = (1 << _INDEX_BITS) - 1 - inverted_index
                 if piece.first <= index < piece.first + piece.count:
-                    culprits[name] = self._describe_element(buffer, piece, index, ratio)
-                faults[name] = _describe_spread(piece.tensor, finding)
-        return worst, [f"{fault}; the worst, {culprits[name]}" for name, fault in faults.items()]
+                    culprits[name] = self._describe_element(buffers[number], piece, index, ratio)
+                spreads[name] = _describe_spread(piece.tensor, finding)
+        faults = [f"{spread}; the worst, {culprits[name]}" for name, spread in spreads.items()]
+        guards = zip(buffers, findings[:, 1], strict=False)
+        faults += [_describe_change(buffer, found) for buffer, found in guards if found["count"]]
+        return Verdict(worst if math.isfinite(worst) else None, faults)
 
     def _describe_element(self, buffer: Buffer, piece: Piece, index: int, ratio: float) -> str:
         expected = np.empty((), value_type(piece.tensor))
@@ -80,49 +87,38 @@ class Checker:
         got, wanted = (f"{value.item():.8g}" for value in (buffer.element(index), expected))
         return f"{piece.tensor.name}[{place}], is {got} for {wanted}{excess}"
 
-    def _find_changes(self, buffers: Sequence[Buffer]) -> list[str]:
-        self._clear()
-        for number, buffer in enumerate(buffers):
-            tensor, words = buffer.tensor, buffer.slot_bytes // 8
-            written = tensor.role is not Role.INPUT
-            start, end = ceil_div(buffer.lead, 8), (buffer.lead + tensor.span_bytes) // 8
-            gap = max(0, end - start) if written and tensor.span == tensor.count else 0
-            self._launch(
-                "find_changes",
-                words - gap,
-                _storage(buffer),
-                np.uint64(buffer.slot),
-                np.uint64(buffer.pristine.ptr if buffer.pristine else 0),
-                np.uint64(buffer.guard_byte * 0x0101010101010101),
-                np.bool_(written),
-                *map(np.int64, (words, start, gap)),
-                self._finding(number),
-            )
-        findings = zip(buffers, self._read(), strict=False)
-        return [
-            _describe_change(buffer, finding) for buffer, finding in findings if finding["count"]
-        ]
-
-    def _launch(self, entry: str, items: int, *arguments: Argument) -> None:
-        key = entry, *arguments
-        if key not in self._bound:
-            device = self._backend.device
-            most = 1 if device.emulated else 8 * device.multiprocessors
-            grid = (max(1, min(ceil_div(items, _THREADS), most)),)
-            launch = Launch(KERNELS[entry], grid, (_THREADS,), arguments)
-            (self._bound[key],) = self._backend.bind(launch, {})
-        self._bound[key]()
-
-    def _finding(self, number: int) -> np.uint64:
-        return np.uint64(self._findings.ptr + number * _FINDING.itemsize)
-
-    def _clear(self) -> None:
-        self._backend.fill(self._findings.ptr, 0, (len(self._buffers) + 1) * _FINDING.itemsize)
-
-    def _read(self) -> Array:
-        return self._backend.download(
-            self._findings.ptr, np.empty(len(self._buffers) + 1, _FINDING)
+    def _guard_check(self, number: int, buffer: Buffer) -> Call:
+        tensor, words = buffer.tensor, buffer.slot_bytes // 8
+        written = tensor.role is not Role.INPUT
+        start, end = ceil_div(buffer.lead, 8), (buffer.lead + tensor.span_bytes) // 8
+        gap = max(0, end - start) if written and tensor.span == tensor.count else 0
+        return _bind(
+            self._backend,
+            "find_changes",
+            words - gap,
+            _storage(buffer),
+            np.uint64(buffer.slot),
+            np.uint64(buffer.pristine.ptr if buffer.pristine else 0),
+            np.uint64(buffer.guard_byte * 0x0101010101010101),
+            np.bool_(written),
+            *map(np.int64, (words, start, gap)),
+            self._finding(number, 1),
         )
+
+    def _finding(self, number: int, which: int) -> np.uint64:
+        return np.uint64(self._findings.ptr + (2 * number + which) * _FINDING.itemsize)
+
+
+def _bind(backend: Backend, entry: str, items: int, *arguments: Argument) -> Call:
+    most = 1 if backend.device.emulated else 8 * backend.device.multiprocessors
+    grid = (max(1, min(ceil_div(items, _THREADS), most)),)
+    return backend.bind(Launch(KERNELS[entry], grid, (_THREADS,), arguments), {})[0]
+
+
+def _on_piece(
+    backend: Backend, entry: str, buffer: Buffer, piece: Piece, bound: str | None, *more: Argument
+) -> Call:
+    return _bind(backend, entry, piece.count, _storage(buffer), _piece(piece, bound), *more)
 
 
 def _storage(buffer: Buffer) -> Argument:

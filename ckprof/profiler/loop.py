@@ -183,11 +183,14 @@ class _Run:
 
         def burst(candidate: Candidate) -> float | None:
             with self.blame(candidate):
+                self.emit(Running(candidate.key, candidate.result))  # until the next burst's
                 return bursts[candidate].seconds_a_launch()
             return None
 
         groups = {c: "" if c.is_instance else c.key.name for c in bursts}
-        for candidate, (seconds, noise, rounds) in race(groups, burst, self.settings.seed).items():
+        timings = race(groups, burst, self.settings.seed)
+        self.emit(Idle())
+        for candidate, (seconds, noise, rounds) in timings.items():
             problem = candidate.problem
             with self.blame(candidate), self.showing_faults(candidate, self.bench(problem)):
                 if self.settings.verify:

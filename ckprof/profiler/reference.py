@@ -17,7 +17,7 @@ from ckprof.core.tensor import Tensor
 _CHUNKS_AT_ONCE = 32  # where the reference does not stay on the device
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Piece:
     """`count` expected elements of an output, from its `first`, in device memory."""
 
@@ -45,10 +45,10 @@ class Reference:
     ) -> None:
         self._backend, self._problem, self._sample, self._pool = backend, problem, sample, pool
         self._outputs = {tensor.name: tensor for tensor in problem.tensors() if tensor.is_written}
+        self.is_resident = resident
         self._resident = self._compute_whole() if resident else None
 
     def pieces(self) -> Iterator[Piece]:
-        """The caller waits for its work on one piece before it asks for the next."""
         if self._resident is not None:
             yield from self._resident
             return
@@ -60,6 +60,7 @@ class Reference:
                 )
                 self._upload(expected, piece)
                 yield piece
+                self._backend.synchronize()  # before its memory goes
 
     def read(self) -> dict[str, Array]:
         arrays = {name: np.empty(t.shape, value_type(t)) for name, t in self._outputs.items()}

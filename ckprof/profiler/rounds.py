@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 K = TypeVar("K", bound=Hashable)
 
 _LEADER_ROUNDS = 9
-_MOST_ROUNDS = 21  # while a leader is noisier than _QUIET
-_QUIET = 0.003
+_MOST_ROUNDS = 21  # while a leader's noise is past both of these
+_QUIET_SHARE, _QUIET_SECONDS = 0.003, 30e-9
 _CLEAR_LOSS, _CLEAR_AT_ONCE = 1.04, 1.25  # from the third round on, and after the second
 
 
@@ -47,9 +47,13 @@ def race(groups: Mapping[K, str], burst: Callable[[K], float | None], seed: int)
         contenders = [
             key for key in contenders if min(samples[key]) <= margin * leaders[groups[key]].seconds
         ]
-        if finished >= _LEADER_ROUNDS and all(t.noise <= _QUIET for t in leaders.values()):
+        if finished >= _LEADER_ROUNDS and all(map(_is_quiet, leaders.values())):
             break
     return {key: _summarise(seconds) for key, seconds in samples.items()}
+
+
+def _is_quiet(timing: Timing) -> bool:
+    return timing.noise <= max(_QUIET_SHARE, _QUIET_SECONDS / timing.seconds)
 
 
 def _summarise(seconds: list[float]) -> Timing:

@@ -97,7 +97,7 @@ class Cuda(Backend):
             raise InstanceError(Status.UNSUPPORTED, reason)
         if launch.cluster > _PORTABLE_CLUSTER:
             driver.allow_large_clusters(function.ptr)
-        columns = [pack(a, places, sets, driver.encode_tensor_map) for a in launch.arguments]
+        columns = [pack(a, places, sets, driver.encode_tensor_maps) for a in launch.arguments]
         # A row of pointers to the arguments for each set. CuPy's own call would build one anew
         # at every launch, which takes longer than a small kernel runs.
         firsts, sizes = [c.ctypes.data for c in columns], [c.itemsize for c in columns]

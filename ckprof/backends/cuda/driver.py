@@ -54,13 +54,13 @@ def allow_large_clusters(function: int) -> None:
         raise InstanceError(Status.UNSUPPORTED, "this GPU takes no cluster of more than 8 blocks")
 
 
-@lru_cache(16384)
-def encode_tensor_map(description: TensorMap, address: int) -> bytes:
+@lru_cache(256)
+def encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> bytes:
     element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
     result, encoded = driver.cuTensorMapEncodeTiled(
         getattr(driver.CUtensorMapDataType, element),
         3,
-        address,
+        addresses[0],
         [driver.cuuint64_t(extent) for extent in description.extents],
         [driver.cuuint64_t(stride) for stride in description.stride_bytes],
         [driver.cuuint32_t(extent) for extent in (*description.box, 1)],
@@ -70,6 +70,9 @@ def encode_tensor_map(description: TensorMap, address: int) -> bytes:
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    if result:
-        raise InstanceError(Status.UNSUPPORTED, f"the driver refuses {description}")
-    return ctypes.string_at(encoded.getPtr(), 128)
+    maps = []
+    for address in addresses:
+        if result or driver.cuTensorMapReplaceAddress(encoded, address)[0]:
+            raise InstanceError(Status.UNSUPPORTED, f"the driver refuses {description}")
+        maps.append(ctypes.string_at(encoded.getPtr(), 128))
+    return b"".join(maps)

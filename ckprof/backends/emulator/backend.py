@@ -75,7 +75,7 @@ class Emulator(Backend):
             raise InstanceError(Status.UNSUPPORTED, "its grid is no whole number of clusters")
         library = compiler.build_kernel(launch.kernel)
         columns = [
-            pack(argument, places, sets, _encode_tensor_map) for argument in launch.arguments
+            pack(argument, places, sets, _encode_tensor_maps) for argument in launch.arguments
         ]
         orders = itertools.count()  # so that each repeat schedules the threads differently
         return [
@@ -137,10 +137,10 @@ def _load(library: bytes, rank: int = 0, mode: int = ctypes.RTLD_LOCAL) -> ctype
             raise InstanceError(Status.COMPILE_ERROR, f"the emulator cannot load {error}") from None
 
 
-def _encode_tensor_map(description: TensorMap, address: int) -> bytes:
+def _encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> bytes:
     """`Map` of `state.h`, under the rules of cuTensorMapEncodeTiled."""
     _, element_bytes, extents, stride_bytes, box = description
-    aligned = all(value % 16 == 0 for value in (address, *stride_bytes))
+    aligned = all(value % 16 == 0 for value in (*addresses, *stride_bytes))
     if (
         not aligned
         or max(stride_bytes) >= 1 << 40
@@ -148,5 +148,5 @@ def _encode_tensor_map(description: TensorMap, address: int) -> bytes:
         or box[0] * element_bytes != 128
     ):
         raise InstanceError(Status.UNSUPPORTED, f"the driver would refuse {description}")
-    fields = np.array([address, element_bytes, *extents, *stride_bytes, *box], np.uint64)
-    return fields.tobytes().ljust(128, b"\0")
+    fields = np.array([element_bytes, *extents, *stride_bytes, *box], np.uint64).tobytes()
+    return b"".join((np.uint64(a).tobytes() + fields).ljust(128, b"\0") for a in addresses)
