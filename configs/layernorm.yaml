@@ -3,6 +3,7 @@ name: layernorm
 defaults: {op: layernorm}
 cases:
   - tags: [usual]
+    baseline: torch
     require: {arch: sm_90a, speedup: {copy: 0.98}}
     sizes:
       - {m: 262144, n: 256}
@@ -16,8 +17,12 @@ cases:
       - {m: 5440, n: 12288}
       - {m: 4096, n: 16384}
       - {m: 2048, n: 32768}
+  - tags: [options]
+    require: {arch: sm_90a, speedup: {copy: 0.98}}
+    sizes:
       - {m: 16384, n: 4096, dtype: bf16, rms: true, write_sum: true, stats: true}
       - {m: 24576, n: 4096, dtype: bf16, residual: false}
+      - {m: 3072, n: 32768, residual: false}
       - {m: 32768, n: 1024, dtype: fp32}
       - {m: 1024, n: 32768, dtype: fp32}
   - tags: [wide]

@@ -27,6 +27,7 @@ cases:
       - {shape: 15x15x112x15x5x32, perm: [1, 5, 4, 0, 3, 2]}
       - {shape: 32x15x15x15x15x32, perm: [5, 4, 3, 2, 1, 0]}
   - tags: [models]
+    baseline: torch
     require: {arch: sm_90a, speedup: {copy: 0.92}}
     sizes:
       - {shape: 8192x8192, perm: [1, 0]}
@@ -36,5 +37,6 @@ cases:
       - {shape: 256x224x224x3, perm: [0, 3, 1, 2]}
       - {shape: 128x384x12x64, perm: [0, 2, 1, 3]}
   - tags: [odd]
+    baseline: torch
     shape: 8191x8193
     require: {arch: sm_90a, speedup: {copy: 0.8}}

@@ -7,7 +7,7 @@ from ckprof import ops
 from ckprof.core.errors import UsageError
 from ckprof.sweep.cases import read_sweeps
 
-WIDE = "v16_t256_u2*"
+WIDE = "v16_t256_u4*"
 
 
 @pytest.mark.parametrize("fast_math", [True, False])

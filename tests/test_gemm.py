@@ -156,7 +156,7 @@ def test_a_reduced_shape_keeps_its_instances(sizes, layout, dtype):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
 def test_the_portable_families_compile(arch):
     compile_for = partial(nvrtc.compile_kernel, arch=arch)
-    for op in FUSED, ops.find("layernorm"):
+    for op in map(ops.find, ops.summaries()):
         last_of_family = {instance.family: instance for instance in supporters(op, arch)}
         assert last_of_family and "wgmma" not in last_of_family
         for instance in last_of_family.values():

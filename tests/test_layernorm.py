@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from planted import mutated
 
 from ckprof import ops
 from ckprof.profiler.selection import survey
@@ -36,14 +37,47 @@ def test_padding_is_neither_read_nor_written(profile, n):
     assert len(record.tested) == 3 and not record.failures, record.failures
 
 
-def test_every_instance_passes(profile):
-    problems = [{"m": 35, "n": 64}, {"m": 5, "n": 1024}, {"m": 3, "n": 8200}]
+def test_every_instance_passes_at_some_width(profile):
     untested = {instance.name for instance in LAYERNORM.instances}
-    for flags in problems:
-        record = profile(LAYERNORM, instance=sorted(untested), **flags)
+    for m, n, dtype in [
+        (35, 64, "fp16"),
+        (5, 1023, "bf16"),
+        (2, 3000, "fp32"),
+        (2, 8200, "fp16"),
+        (2, 20_001, "fp32"),
+        (2, 41_000, "bf16"),
+        (1, 140_001, "fp32"),
+        (1, 270_000, "fp16"),
+    ]:
+        record = profile(LAYERNORM, m=m, n=n, dtype=dtype, instance=sorted(untested))
         assert not record.failures, record.failures
         untested -= {result.name for result in record.tested}
-    assert not untested
+    if record.device["arch"] == "sm_90a":
+        assert not untested
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 40), st.integers(1, 250), st.integers(0, 9))
+def test_every_instance_on_any_shape_and_stride(profile, m, n, padding):
+    record = profile(LAYERNORM, m=m, n=n, row_stride=n + padding, stats=True, write_sum=True)
+    assert record.tested and not record.failures, record.failures
+
+
+@given(
+    st.integers(1, 70_000) | st.integers(1, 2_000_000),
+    st.sampled_from(["fp16", "fp32"]),
+    st.sampled_from(["sm_80", "sm_89", "sm_90a"]),
+)
+def test_every_width_has_an_instance(n, dtype, arch):
+    assert any(
+        not e.reason for e in survey(LAYERNORM, LAYERNORM.problem.of(n=n, dtype=dtype), arch)
+    )
+
+
+def test_a_cluster_that_does_not_wait_for_its_sums_is_caught(profile, tmp_path):
+    wait = "mbarrier_wait(address_of(&arrived), 0);"
+    op = mutated("layernorm", "rows_t512_c4_v8", tmp_path, "layernorm.cu", wait, "")
+    assert profile(op, backend="emulator", m=1, n=4096).failures
 
 
 @settings(max_examples=12)

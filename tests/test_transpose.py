@@ -119,6 +119,6 @@ def test_an_empty_tensor_passes(profile):
 
 
 def test_indexes_of_64_bits(profile):
-    """On a small shape here; configs/huge.yaml goes past 2^32 elements on a GPU."""
+    """On a small shape here; test_huge.py goes past 2^32 elements on a GPU."""
     for shape, perm, family in ("3x67x5", "2,1,0", "tiles"), ("2x3x40", "0,2,1", "packed"):
         assert family in families(profile(wide_transpose(), shape=shape, perm=perm, sample=3))

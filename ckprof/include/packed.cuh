@@ -31,6 +31,15 @@ template <class T, int N> DEVICE Packed<T, N> pack(const float (&x)[N]) {
   return packed;
 }
 
+template <class T, int N> DEVICE Packed<T, N> add(Packed<T, N> x, const Packed<T, N>& y) {
+#pragma unroll
+  for (int i = 0; i < sizeof x.words / sizeof *x.words; ++i) {
+    if constexpr (sizeof(T) == 2) x.words[i] = add_pairs<T>(x.words[i], y.words[i]);
+    else x.words[i] = __float_as_uint(__uint_as_float(x.words[i]) + __uint_as_float(y.words[i]));
+  }
+  return x;
+}
+
 template <int N, class T> DEVICE Packed<T, N> load(const T* from) {
   return *reinterpret_cast<const Packed<T, N>*>(from);
 }

@@ -13,6 +13,7 @@ from ckprof.profiler.checker import Verdict
 
 _MOST_SETS = 64
 _MOST_LAUNCHES = 64  # in one graph
+_LEAST_FLUSHED = 16  # launches after a flush, over which the cost of the events is spread
 _BURST_SECONDS = 1e-3  # long enough for the events' resolution, too short to reach the power limit
 _SUSTAINED_SECONDS = 0.1
 _MOST_REST = 2e-3
@@ -53,13 +54,14 @@ class Burst:
         if settings.sustained:
             wanted = settings.repeat or round(_SUSTAINED_SECONDS / rough)
         else:
-            wanted = settings.repeat or min(_MOST_LAUNCHES, round(_BURST_SECONDS / rough))
-        # After a flush a set is cold only once.
-        laps = 1 if self._flush else max(1, min(wanted, _MOST_LAUNCHES) // sets)
-        self._launches = laps * sets
+            wanted = settings.repeat or round(_BURST_SECONDS / rough)
         asked = settings.repeat or settings.sustained
+        laps = max(1, min(wanted, _MOST_LAUNCHES) // sets)
+        if self._flush:  # each set is cold once, however few of them are visited
+            laps, sets = 1, sets if asked else min(sets, max(_LEAST_FLUSHED, wanted // 4))
+        self._launches = laps * sets
         self._replays = max(1, ceil_div(wanted, self._launches)) if asked else 1
-        self._graph = timer.capture([*itertools.chain(*self._wired.steps)] * laps)
+        self._graph = timer.capture([*itertools.chain(*self._wired.steps[:sets])] * laps)
         if settings.warmup:
             with watch():
                 timer.seconds([self._graph] * ceil_div(settings.warmup, self._launches))

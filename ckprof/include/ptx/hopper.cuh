@@ -1,7 +1,9 @@
 // Barriers, clusters and the copy engine (TMA) of sm_90a.
-// Shared memory is addressed by 32-bit offsets, from __cvta_generic_to_shared.
+// Shared memory is addressed by 32-bit offsets.
 #pragma once
 #include "base.cuh"
+
+DEVICE u32 address_of(const void* in_shared) { return __cvta_generic_to_shared(in_shared); }
 
 // ---- Barriers among some of a block's warps, and among a cluster's blocks
 
@@ -17,16 +19,9 @@ DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// A barrier in two halves that orders no memory. It tells that every block has started.
+// A barrier in two halves. It orders only what mbarrier_init_fence has published.
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// Stores to the same address in the cluster's block `rank`, which must be running.
-DEVICE void store_at(u32 address, int rank, float value) {
-  asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-               "  st.shared::cluster.f32 [remote], %2; }"
-               :: "r"(address), "r"(rank), "f"(value) : "memory");
-}
 
 // ---- mbarriers: a phase ends when all arrivals are in and all expected bytes have landed
 
@@ -53,6 +48,13 @@ DEVICE void mbarrier_arrive_at(u32 barrier, int rank) {
 DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                :: "r"(barrier), "r"(bytes) : "memory");
+}
+
+// Stores to the same address in the cluster's block `rank`, and counts the bytes at its barrier.
+DEVICE void store_at(u32 address, int rank, float value, u32 barrier) {
+  asm volatile("{ .reg .b32 to, at; mapa.shared::cluster.u32 to, %0, %1; mapa.shared::cluster.u32 at, %3, %1;"
+               "  st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %2, [at]; }"
+               :: "r"(address), "r"(rank), "f"(value), "r"(barrier) : "memory");
 }
 
 // Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.

@@ -59,9 +59,9 @@ class Elementwise(Instance[Gelu]):
 
 INSTANCES = (
     *Elementwise.space(
-        vector_bytes=[16], threads=[128, 256, 512], unroll=[1, 2, 4], grid_stride=[False]
+        vector_bytes=[16], threads=[128, 256, 512], unroll=[1, 2], grid_stride=[False]
     ),
-    *Elementwise.space(vector_bytes=[16], threads=[256], unroll=[2, 4], grid_stride=[True]),
-    *Elementwise.space(vector_bytes=[8], threads=[128, 256], unroll=[2, 4], grid_stride=[False]),
-    *Elementwise.space(vector_bytes=[4, 2], threads=[256], unroll=[1, 8], grid_stride=[False]),
+    *Elementwise.space(vector_bytes=[16], threads=[256], unroll=[4], grid_stride=[False, True]),
+    *Elementwise.space(vector_bytes=[8], threads=[128, 256], unroll=[2], grid_stride=[False]),
+    *Elementwise.space(vector_bytes=[4, 2], threads=[256], unroll=[8], grid_stride=[False]),
 )

@@ -42,37 +42,49 @@ template <int LANES> DEVICE float lanes_total(float x) {
   return x;
 }
 
-// Gives every thread of a row the row's total. Each use needs a `partials` of its own.
-DEVICE float row_total(float x, float (&partials)[WARPS_PER_ROW]) {
-  x = lanes_total<(THREADS_PER_ROW < 32 ? THREADS_PER_ROW : 32)>(x);
-  if constexpr (WARPS_PER_ROW == 1) return x;
-  const int lane = threadIdx.x % 32;
-  float& mine = partials[place_in_row() / 32];
-  if constexpr (CLUSTER > 1) {
-    if (lane < CLUSTER) store_at(__cvta_generic_to_shared(&mine), lane, x);
-    cluster_sync();
-  } else {
-    if (lane == 0) mine = x;
-    __syncthreads();
-  }
-  constexpr int LANES = WARPS_PER_ROW < 32 ? WARPS_PER_ROW : 32;
-  x = 0;
-#pragma unroll
-  for (int warp = 0; warp < WARPS_PER_ROW; warp += LANES) x += partials[warp + lane % LANES];
-  return lanes_total<LANES>(x);
-}
+// The shared memory for one sum over a row.
+struct Reduction {
+  float partials[WARPS_PER_ROW];
+  u64 arrived;  // an mbarrier. A cluster's own barrier would wait on a fence each time.
 
-template <int N> DEVICE Packed<Input, N> add(const Packed<Input, N>& left, const Packed<Input, N>& right) {
-  float x[N], y[N];
-  unpack(left, x), unpack(right, y);
+  DEVICE void prepare() {
+    mbarrier_init(address_of(&arrived), 1);
+    mbarrier_arrive_expecting(address_of(&arrived), sizeof partials);
+    mbarrier_init_fence();
+  }
+
+  // Gives every thread of the row the total.
+  DEVICE float total(float x) {
+    x = lanes_total<(THREADS_PER_ROW < 32 ? THREADS_PER_ROW : 32)>(x);
+    if constexpr (WARPS_PER_ROW == 1) return x;
+    const int lane = threadIdx.x % 32;
+    float& mine = partials[place_in_row() / 32];
+    if constexpr (CLUSTER > 1) {
+      if (lane < CLUSTER) store_at(address_of(&mine), lane, x, address_of(&arrived));
+      mbarrier_wait(address_of(&arrived), 0);
+    } else {
+      if (lane == 0) mine = x;
+      __syncthreads();
+    }
+    constexpr int LANES = WARPS_PER_ROW < 32 ? WARPS_PER_ROW : 32;
+    x = 0;
 #pragma unroll
-  for (int i = 0; i < N; ++i) x[i] += y[i];
-  return pack<Input>(x);
+    for (int warp = 0; warp < WARPS_PER_ROW; warp += LANES) x += partials[warp + lane % LANES];
+    return lanes_total<LANES>(x);
+  }
+};
+
+template <int N, class Term> DEVICE float sum_over(const Packed<Input, N>& run, Term term) {
+  float values[N], total = 0;
+  unpack(run, values);
+#pragma unroll
+  for (float value : values) total += term(value);
+  return total;
 }
 
 // One thread's share of x + residual in one row.
 struct Share {
-  static constexpr int BATCH = HELD ? HELD : 4;  // runs whose loads are in flight together
+  static constexpr int BATCH = HELD ? HELD : RESIDUAL ? 4 : 8;  // runs whose loads are in flight together
   const Input *x, *residual;
   int first, end;  // columns of the bulk
   int edge = -1;   // the column of its element outside the bulk, if it has one
@@ -128,38 +140,70 @@ struct Share {
     if (RESIDUAL) each_in_batch(column, [&](int i, int) { held[i] = add(held[i], addends[i]); });
   }
 
-  // Calls visit(column, values) for each run, and for the element outside the bulk.
-  template <class Visit> DEVICE void each(Visit visit) {
-    for (int column = first; HELD || column < end; column += BATCH * STEP) {
+  // Calls visit(column) with the first column of each batch, whose runs `run` then gives.
+  template <class Visit> DEVICE void each_batch(Visit visit) {
+    for (int column = first; column < end; column += BATCH * STEP) {
       if (!HELD && !STASHED) fetch(column);
-      each_in_batch(column, [&](int i, int at) {
-        float values[VECTOR];
-        unpack(STASHED ? Run(stash(at)) : held[i], values);
-        visit(at, values);
-      });
+      visit(column);
       if (HELD) break;
-    }
-    if (RAGGED && edge >= 0) {
-      float value[1];
-      unpack(edge_sum, value);
-      visit(edge, value);
     }
   }
 
+  DEVICE Run run(int i, int at) const { return STASHED ? Run(stash(at)) : held[i]; }
+
   template <class Term> DEVICE float sum_of(Term term) {
-    Total total = 0;
-    each([&](int, const auto& values) {
-      float part = 0;
-#pragma unroll
-      for (float value : values) part += term(value);
-      total += part;
+    Total total = RAGGED && edge >= 0 ? sum_over(edge_sum, term) : 0;
+    each_batch([&](int column) {
+      each_in_batch(column, [&](int i, int at) { total += sum_over(run(i, at), term); });
     });
     return total;
   }
 };
 
-template <int N> DEVICE void load_weights(const Weight* from, float (&weights)[N]) {
-  unpack(RAGGED ? load_skewed<N>(from) : load<N>(from), weights);
+struct Moments { float mean, inv_std; };
+
+// gamma and beta for N columns.
+template <int N> struct Affine {
+  Packed<Weight, N> gamma, beta;
+
+  DEVICE void fetch(const Layernorm& p, int column) {
+    gamma = RAGGED ? load_skewed<N>(p.gamma + column) : load<N>(p.gamma + column);
+    beta = RAGGED ? load_skewed<N>(p.beta + column) : load<N>(p.beta + column);
+  }
+
+  DEVICE void write(const Layernorm& p, i64 at, const Packed<Input, N>& s, Moments row) const {
+    float x[N], scale[N], shift[N];
+    unpack(s, x), unpack(gamma, scale), unpack(beta, shift);
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = fmaf((x[i] - row.mean) * row.inv_std, scale[i], shift[i]);
+    store(p.y + at, pack<Output>(x));
+    if (p.sum) store(p.sum + at, s);
+  }
+};
+
+// Weights are fetched for several runs at once, with no branch or store between the loads: one
+// after another, their latency would outlast the row's own.
+DEVICE void write_row(const Layernorm& p, Share& share, i64 start, Moments row) {
+  constexpr int MOST = (RAGGED ? 32 : 64) / sizeof(Packed<Weight, VECTOR>);
+  constexpr int GROUP = Share::BATCH < MOST ? Share::BATCH : MOST;
+  share.each_batch([&](int column) {
+#pragma unroll
+    for (int first = 0; first < Share::BATCH; first += GROUP) {
+      Affine<VECTOR> weights[GROUP];
+#pragma unroll
+      for (int i = first; i < first + GROUP && i < Share::BATCH; ++i) {
+        weights[i - first].fetch(p, column + i * STEP < share.end ? column + i * STEP : column);
+      }
+      share.each_in_batch(column, [&](int i, int at) {
+        if (i / GROUP == first / GROUP) weights[i % GROUP].write(p, start + at, share.run(i, at), row);
+      });
+    }
+  });
+  if (RAGGED && share.edge >= 0) {
+    Affine<1> weights;
+    weights.fetch(p, share.edge);
+    weights.write(p, start + share.edge, share.edge_sum, row);
+  }
 }
 
 #if CLUSTER > 1
@@ -169,31 +213,26 @@ template <int N> DEVICE void load_weights(const Weight* from, float (&weights)[N
 #endif
 
 extern "C" __global__ void IN_CLUSTERS __launch_bounds__(THREADS, RESIDENT_BLOCKS) layernorm(const Layernorm p) {
-  __shared__ float partials[2][ROWS_PER_BLOCK][WARPS_PER_ROW];
+  __shared__ Reduction reductions[ROWS_PER_BLOCK][2];
   const int row_in_block = threadIdx.x / BLOCK_SHARE;
   const int row = blockIdx.x / CLUSTER * ROWS_PER_BLOCK + row_in_block;
   const i64 start = row * p.row_stride;
 
   // Read. Threads past the last row stay for the barriers, with an empty share.
-  if constexpr (CLUSTER > 1) cluster_arrive();
+  if constexpr (CLUSTER > 1) {
+    if (threadIdx.x < 2) reductions[0][threadIdx.x].prepare();
+    cluster_arrive();
+  }
   Share share(p, start, row < p.m ? p.n : 0);
   if constexpr (CLUSTER > 1) cluster_wait();
 
   // Measure.
   float mean = 0;
-  if (!RMS) mean = row_total(share.sum_of([](float s) { return s; }), partials[0][row_in_block]) / p.n;
+  if (!RMS) mean = reductions[row_in_block][0].total(share.sum_of([](float s) { return s; })) / p.n;
   const float squares = share.sum_of([&](float s) { return (s - mean) * (s - mean); });
-  const float inv_std = rsqrtf(row_total(squares, partials[1][row_in_block]) / p.n + p.epsilon);
+  const float inv_std = rsqrtf(reductions[row_in_block][1].total(squares) / p.n + p.epsilon);
 
   // Write.
-  share.each([&](int column, auto& values) {
-    constexpr int N = sizeof values / sizeof(float);
-    if (p.sum) store(p.sum + start + column, pack<Input>(values));
-    float gamma[N], beta[N];
-    load_weights(p.gamma + column, gamma), load_weights(p.beta + column, beta);
-#pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = fmaf((values[i] - mean) * inv_std, gamma[i], beta[i]);
-    store(p.y + start + column, pack<Output>(values));
-  });
+  write_row(p, share, start, {mean, inv_std});
   if (p.mean && row < p.m && place_in_row() == 0) p.mean[row] = mean, p.inv_std[row] = inv_std;
 }

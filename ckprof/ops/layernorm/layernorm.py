@@ -13,6 +13,7 @@ from ckprof.ops.layernorm.problem import Layernorm
 _SOURCE = Path(__file__).with_suffix(".cu")
 _POINTERS = ("x", "residual", "gamma", "beta", "y", "s", "mean", "inv_std")
 _MAX_HELD_RUNS = 8
+_FEW_RUNS = 4  # fit the registers of even the largest block
 _REGISTER_FILE = 65536
 
 
@@ -31,12 +32,6 @@ class _Rows(Instance[Layernorm]):
     @property
     def threads(self) -> int:
         return self.threads_per_row // self.cluster * self.rows_per_block
-
-    @property
-    def is_legal(self) -> bool:
-        if self.cluster > 1:
-            return self.rows_per_block == 1 and self.threads in (256, 512)
-        return self.threads in (128, 256) or (self.threads > 256 and self.rows_per_block == 1)
 
     def _runs(self, problem: Layernorm) -> int:
         """For each thread."""
@@ -95,15 +90,15 @@ class InRegisters(_Rows):
     family = "rows"
 
     def unsupported(self, problem: Layernorm, arch: str) -> str | None:
-        most = _MAX_HELD_RUNS // 2 if self.threads == 1024 else _MAX_HELD_RUNS
+        most = _FEW_RUNS if self.threads == 1024 else _MAX_HELD_RUNS
         too_wide = "a row does not fit its threads' registers" * (self._runs(problem) > most)
         return super().unsupported(problem, arch) or too_wide or None
 
     def plan(self, problem: Layernorm, device: Device) -> Plan:
         runs = self._runs(problem)
-        # x and residual are in flight together. Left alone, the compiler keeps them as floats too.
+        # Beside the row, first the residual is in flight, and then a group of weights.
         words = runs * ceil_div(self.vector * problem.dtype.size, 4)
-        return self._plan(problem, registers=2 * words + 32, held=runs)
+        return self._plan(problem, registers=words + max(words, 2 * min(words, 16)) + 24, held=runs)
 
 
 @dataclass(frozen=True)
@@ -116,7 +111,7 @@ class InSharedMemory(_Rows):
     def unsupported(self, problem: Layernorm, arch: str) -> str | None:
         if reason := super().unsupported(problem, arch):
             return reason
-        if self._runs(problem) <= _MAX_HELD_RUNS // 2:
+        if self._runs(problem) <= _FEW_RUNS:
             return "a row this narrow is better kept in registers"
         if self._shared_bytes(problem) > shared_memory_limit(arch) - 4096:
             return "a row does not fit its blocks' shared memory"
@@ -131,34 +126,27 @@ class Reread(_Rows):
     family = "reread"
 
     def unsupported(self, problem: Layernorm, arch: str) -> str | None:
-        narrow = "a row this narrow need not be read again" * (
-            self._runs(problem) <= _MAX_HELD_RUNS
-        )
+        narrow = "a row this narrow need not be read again" * (self._runs(problem) <= _FEW_RUNS)
         return super().unsupported(problem, arch) or narrow or None
 
     def plan(self, problem: Layernorm, device: Device) -> Plan:
         return self._plan(problem, registers=64)
 
 
-_WIDE = {"vector": [8, 4], "rows_per_block": [1]}
+def _family(
+    kind: type[_Rows], vectors: list[int], shapes: list[tuple[int, int, int]]
+) -> list[_Rows]:
+    return [kind(vector, *shape) for vector in vectors for shape in shapes]
+
+
+# Threads a row, rows a block, blocks a cluster. Small blocks do best in clusters.
+_NARROW = [(8, 16, 1), (16, 8, 1), (32, 4, 1), (32, 8, 1), (64, 2, 1), (128, 1, 1)]
+_ONE_BLOCK = [(256, 1, 1), (512, 1, 1), (1024, 1, 1)]
+_CLUSTERS = [(512, 1, 4), (1024, 1, 4), (1024, 1, 8), (2048, 1, 8), (8192, 1, 16)]
 
 INSTANCES = (
-    *InRegisters.space(
-        vector=[8, 4],
-        threads_per_row=[8, 16, 32, 64, 128, 256, 512, 1024],
-        rows_per_block=[1, 2, 4, 8, 16],
-        cluster=[1],
-    ),
-    *InRegisters.space(
-        vector=[2, 1], threads_per_row=[32, 128], rows_per_block=[1, 4], cluster=[1]
-    ),
-    *InRegisters.space(
-        **_WIDE, threads_per_row=[512, 1024, 2048, 4096, 8192], cluster=[2, 4, 8, 16]
-    ),
-    *InSharedMemory.space(**_WIDE, threads_per_row=[256, 512, 1024], cluster=[1]),
-    *InSharedMemory.space(
-        **_WIDE, threads_per_row=[512, 1024, 2048, 4096, 8192], cluster=[2, 4, 8, 16]
-    ),
-    *Reread.space(**_WIDE, threads_per_row=[512, 1024], cluster=[1]),
-    *Reread.space(**_WIDE, threads_per_row=[4096], cluster=[8]),
+    *_family(InRegisters, [8, 4], _NARROW + _ONE_BLOCK + _CLUSTERS),
+    *_family(InRegisters, [2, 1], [(32, 4, 1), (128, 1, 1)]),
+    *_family(InSharedMemory, [8, 4], [*_ONE_BLOCK, (512, 1, 2), *_CLUSTERS, (4096, 1, 16)]),
+    *_family(Reread, [8, 4], [(1024, 1, 1), (4096, 1, 8)]),
 )

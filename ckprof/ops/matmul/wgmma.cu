@@ -29,8 +29,6 @@ struct Shared {
   u64 full[STAGES], empty[STAGES];             // mbarriers
 };
 
-DEVICE u32 address_of(const void* in_shared) { return __cvta_generic_to_shared(in_shared); }
-
 // A place in the ring, and the parity of the laps before it.
 struct Slot {
   int stage = 0, parity = 0;

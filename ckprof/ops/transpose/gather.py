@@ -63,7 +63,7 @@ class Rows(General):
 
 
 INSTANCES = (
-    *Rows.space(vector_bytes=[16], unroll=[1, 2, 4], order=["output", "nearest"]),
+    *Rows.space(vector_bytes=[16], unroll=[1, 2], order=["output", "nearest"]),
     *Rows.space(vector_bytes=[8, 4], unroll=[4], order=["output", "nearest"]),
-    *General.space(unroll=[4, 8], order=["output", "nearest"]),
+    *General.space(unroll=[4], order=["output", "nearest"]),
 )

@@ -33,7 +33,7 @@ class Tiles(Instance[Transpose]):
         if problem.simplest.keeps_rows:
             return "the last axis stays last"
         tile_bytes = self.read_bytes * self.write_bytes // problem.dtype.size
-        if tile_bytes not in _TILE_BYTES or not 2 <= tile_bytes // (16 * self.threads) <= 8:
+        if tile_bytes not in _TILE_BYTES or not 2 <= tile_bytes // (16 * self.threads) <= 4:
             return f"its tile is too small or too large in {problem.dtype}"
         return None
 
@@ -85,11 +85,20 @@ def _sides(p: Permutation) -> tuple[list[Axis], list[Axis]]:
         side.append(axis)
 
 
+# Two to four runs for each thread do best, so each size of element has its own among these.
+_SHAPES = {
+    (128, 128): (128, 256),
+    (256, 128): (256, 512),
+    (128, 256): (256,),
+    (256, 256): (128, 256, 512),
+    (256, 512): (256, 512),
+    (512, 256): (512,),
+    (512, 512): (512,),
+}
+
 INSTANCES = tuple(
-    Tiles.space(
-        read_bytes=[128, 256, 512],
-        write_bytes=[128, 256, 512],
-        threads=[128, 256, 512],
-        order=["input", "output"],
-    )
+    Tiles(*piece_bytes, threads, order)
+    for piece_bytes, blocks in _SHAPES.items()
+    for threads in blocks
+    for order in ("input", "output")
 )

@@ -36,7 +36,6 @@ Exchanged exchange(u32 mask, u64 value, int source_lane);
 
 [[gnu::const]] u32 shared_address(const void* pointer);
 void check_atomic(const void* pointer, int bytes);
-void store_at(u32 address, int rank, float value);
 
 void copy_async(u32 to, const void* from, int bytes, int valid);
 void copy_async_commit();
@@ -44,6 +43,7 @@ void copy_async_wait(u32 pending);
 
 void mbarrier_init(u32 barrier, int arrivals);
 void mbarrier_arrive(u32 barrier, int rank, int expected_bytes);  // rank -1 is this block
+void store_at(u32 address, int rank, float value, u32 barrier);
 void mbarrier_wait(u32 barrier, int parity);
 
 void tma_load(u32 to, const void* map, int3 at, u32 barrier, u32 ranks);  // no ranks: this block

@@ -120,12 +120,15 @@ void mbarrier_wait(u32 barrier, int parity) {
   }
 }
 
-void store_at(u32 address, int rank, float value) {
+void store_at(u32 address, int rank, float value, u32 barrier) {
   constexpr unsigned short STRANGER = 0xffff;  // so that it races with every thread of that block
   const u32 pc = caller().pc;
   Block& block = peer(rank);
   memcpy(shared_pointer(block, address, 4), &value, 4);
   block.history[address / 4].write = {block.epoch, 0, pc, STRANGER, 15};
+  Mbarrier& mbarrier = mbarrier_at(block, barrier);
+  mbarrier.bytes -= 4;
+  advance(block, mbarrier);
 }
 
 void tma_load(u32 to, const void* map, int3 at, u32 barrier, u32 ranks) {

@@ -2,6 +2,8 @@
 #pragma once
 #include "base.cuh"
 
+DEVICE u32 address_of(const void* in_shared) { return emu::shared_address(in_shared); }
+
 DEVICE void named_barrier_sync(int id, int threads) { emu::barrier(id, threads, true); }
 DEVICE void named_barrier_arrive(int id, int threads) { emu::barrier(id, threads, false); }
 DEVICE void cluster_sync() { emu::cluster_barrier(); }

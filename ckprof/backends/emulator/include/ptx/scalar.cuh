@@ -14,6 +14,11 @@ template <class T> DEVICE float2 unpack_pair(u32 pair) {
   return {emu::widen(FORMAT_OF<T>, pair & 0xffff), emu::widen(FORMAT_OF<T>, pair >> 16)};
 }
 
+template <class T> DEVICE u32 add_pairs(u32 left, u32 right) {
+  const float2 x = unpack_pair<T>(left), y = unpack_pair<T>(right);
+  return pack_pair<T>(x.x + y.x, x.y + y.y);
+}
+
 // Rounded to 12 bits, so that a kernel which needs the precise tanh does not pass with this one.
 DEVICE float tanh_approx(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & ~0xfff); }
 

@@ -1,0 +1,16 @@
+# One instance of every kernel family, on ragged shapes, for compute-sanitizer:
+#   compute-sanitizer --error-exitcode 1 ckprof sweep configs/sanitize.yaml --debug
+name: sanitize
+defaults: {sample: 3, time: false, baselines: false}
+cases:
+  - {op: gemm-fastgelu, m: 133, n: 200, k: 131, lda: 136, layout: NN, sample: 6}
+  - {op: gemm, m: 127, n: 3, k: 129, layout: TT, beta: 1, batch_count: 2}
+  - {op: gemm, m: 136, n: 136, k: 100, layout: NT, dtype: tf32}
+  - {op: layernorm, m: 3, n: [777, 40001, 262144], stats: true, write_sum: true}
+  - {op: gelu, n: 5001, offset: {x: 3}}
+  - {op: gelu-backward, n: 5001, offset: {dy: 1}}
+  - op: transpose
+    sizes:
+      - {shape: 131x67}
+      - {shape: 2x3x1001, perm: [0, 2, 1]}
+      - {shape: 5x7x48, perm: [1, 0, 2]}
