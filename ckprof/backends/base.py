@@ -56,6 +56,10 @@ class Backend(ABC):
     broken = False  # a fault has made the device useless to this process
 
     @abstractmethod
+    def attach_thread(self) -> None:
+        """Lets the calling thread use the device."""
+
+    @abstractmethod
     def build(self, kernel: Kernel) -> Compiled:
         """Safe to call from several threads, and quick the second time."""
 

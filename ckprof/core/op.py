@@ -163,6 +163,8 @@ class Baseline(Generic[P]):
     # Raises InstanceError with the reason where it cannot run; gives none where it has no point.
     variants: Callable[[P, Device], Sequence[Variant]]
     version: Callable[[], object] | None = None  # of its library; raises likewise
+    # The bounds other than the standard that its variants will name, known before they are found.
+    bounds: Callable[[P], Sequence[str]] | None = None
     asked_by: str | None = None  # it runs only where --baseline gives this name
 
 

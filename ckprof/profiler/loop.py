@@ -1,7 +1,7 @@
 """The one loop. It runs a job in this process, and tells of each result as it is settled."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -43,7 +43,8 @@ class Workshop:
         backend = self.backend = open_backend(settings)
         self.machine = Machine(backend.name, backend.device, backend.versions, backend.gpu_id)
         cores = len(os.sched_getaffinity(0))
-        self.compilers, self.pool = ThreadPoolExecutor(cores), ThreadPoolExecutor(min(cores, 32))
+        self.compilers = ThreadPoolExecutor(cores, initializer=backend.attach_thread)
+        self.pool = ThreadPoolExecutor(min(cores, 32), initializer=backend.attach_thread)
         self._libraries = ThreadpoolController()
 
     def run(self, job: Job, emit: Callable[[Event], None]) -> None:
@@ -88,15 +89,20 @@ class _Run:
             for candidate in candidates.instances(job, device):
                 self.settle(candidate)
             return
-        self.workshop.compilers.submit(list, map(self.backend.build, checker.KERNELS.values()))
+        # Kernels compile, and vendor libraries load, while the reference is computed.
+        compilers = self.workshop.compilers
+        baselines = compilers.submit(lambda: list(candidates.baselines(job, device)))
+        compilers.submit(list, map(self.backend.build, checker.KERNELS.values()))
         self.enter(candidates.instances(job, device))
-        self.enter(candidates.baselines(job, device))
+        self.emit(Progress("reference"))
+        self.bench(job.problem)
+        self.enter(baselines.result())
         self.verify()
         if self.timer:
             self.time(self.timer)
         self.show_best()
 
-    def enter(self, newcomers: Iterator[Candidate]) -> None:
+    def enter(self, newcomers: Iterable[Candidate]) -> None:
         for candidate in newcomers:
             candidate.result = self.job.settled.get(candidate.key, candidate.result)
             self.candidates.append(candidate)
@@ -112,8 +118,6 @@ class _Run:
     def verify(self) -> None:
         waiting = [c for c in self.candidates if c.is_ok and c.key not in self.job.settled]
         problem, settings = self.job.problem, self.settings
-        self.emit(Progress("reference"))
-        self.bench(problem)
         exact = None
         if problem.needs_exact_pass and settings.verify and not settings.debug:
             exact = self.new_bench(problem, Fill.EXACT, sets=1)
@@ -163,8 +167,11 @@ class _Run:
         return self.benches[problem]
 
     def new_bench(self, problem: Problem, fill: Fill, sets: int) -> Bench:
-        bounds = frozenset([STANDARD, *(c.bound for c in self.candidates if c.problem == problem)])
-        settings = self.settings if problem == self.job.problem else replace(self.settings, load=())
+        settings, bounds = self.settings, frozenset([STANDARD])
+        if problem == self.job.problem:
+            bounds = bounds.union(*(b.bounds(problem) for b in self.job.baselines if b.bounds))
+        else:
+            settings = replace(settings, load=())
         pool = self.workshop.pool
         return Bench(self.backend, pool, problem, settings, fill=fill, bounds=bounds, sets=sets)
 

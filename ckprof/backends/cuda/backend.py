@@ -46,6 +46,9 @@ class Cuda(Backend):
         self.stream = self._stream.ptr
         self.timer = GraphTimer(self, self._stream)
 
+    def attach_thread(self) -> None:
+        runtime.setDevice(self._index)
+
     def build(self, kernel: Kernel) -> Compiled:
         return nvrtc.compile_kernel(kernel, self.device.arch, line_info=self._line_info)
 
@@ -64,7 +67,6 @@ class Cuda(Backend):
         return memory
 
     def upload(self, address: int, values: Array) -> None:
-        runtime.setDevice(self._index)
         self.copy(address, values.ctypes.data, values.nbytes)  # returns once it has read them
 
     def download(self, address: int, into: Array) -> Array:

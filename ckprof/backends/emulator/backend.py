@@ -37,6 +37,9 @@ class Emulator(Backend):
         self.versions = {"nvrtc": nvrtc.version(), "host_compiler": compiler.version()}
         self._runtime_build = ThreadPoolExecutor(1).submit(compiler.build_runtime)
 
+    def attach_thread(self) -> None:
+        """Its memory is the process's own."""
+
     def build(self, kernel: Kernel) -> Compiled:
         compiled = nvrtc.compile_kernel(kernel, self.device.arch)
         compiler.build_kernel(kernel)

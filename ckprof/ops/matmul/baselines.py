@@ -32,9 +32,13 @@ def _fused(problem: Gemm, device: Device) -> Sequence[Variant]:
     return _vendor_variants(problem.product, device)
 
 
+def _unfused_bounds(problem: Gemm) -> Sequence[str]:
+    return [UNFUSED] if problem.product.bias or problem.product.activation != "none" else []
+
+
 def _unfused(problem: Gemm, device: Device) -> Sequence[Variant]:
     p = problem.product
-    if p.bias is None and p.activation == "none":
+    if not _unfused_bounds(problem):
         return ()
     products = _vendor_variants(replace(p, bias=None, activation="none"), device)
     finish = epilogue_pass(replace(p, alpha=1.0, beta=0.0, c=None))
@@ -51,4 +55,7 @@ def epilogue_pass(p: Product) -> Launch:
     return Launch(kernel, grid, (_PASS_THREADS,), (p.argument, ceil_div(p.n, columns)))
 
 
-BASELINES = (Baseline("cublaslt", _fused, cublaslt.version), Baseline("unfused", _unfused))
+BASELINES = (
+    Baseline("cublaslt", _fused, cublaslt.version),
+    Baseline("unfused", _unfused, bounds=_unfused_bounds),
+)
