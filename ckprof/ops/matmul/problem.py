@@ -19,7 +19,8 @@ _STRIDE = Integer(0, 2**48)
 _ACTIVATION = Choice(ACTIVATIONS, {"fastgelu": "gelu"})
 
 _EMULATED_WORK = 1 << 29  # multiply-adds, with m and n rounded up to a typical tile
-_EMULATED_SIZE = 576  # three of the largest tiles, and nine steps of k: one more than any ring
+# Three by two of the largest tiles, and nine steps of k: one more than any ring holds.
+_EMULATED_SIZES = {"m": 576, "n": 320, "k": 576}
 
 
 @dataclass(frozen=True)
@@ -151,8 +152,8 @@ class Gemm(Problem):
             return self
         # Whatever decides edges and alignment is kept modulo 64.
         sizes: dict[str, Any] = {
-            name: min(getattr(self, name), _EMULATED_SIZE + getattr(self, name) % 64)
-            for name in "mnk"
+            name: min(getattr(self, name), most + getattr(self, name) % 64)
+            for name, most in _EMULATED_SIZES.items()
         }
         small = replace(self, **sizes, batch_count=min(self.batch_count, 2))
         strides: dict[str, Any] = {}
