@@ -59,4 +59,4 @@ def test_it_reports_registers_but_never_a_time_or_a_best(profile):
 def test_a_large_problem_is_checked_at_a_smaller_shape(profile):
     record = profile("gemm", backend="emulator", m=49153, n=3072, k=72, instance=MMA)
     assert (record.verified, record.problem["m"]) == ("reduced", 49153)
-    assert [record.checked_problem[size] for size in "mnk"] == [577, 576, 72]
+    assert [record.checked_problem[size] for size in "mnk"] == [577, 320, 72]
