@@ -8,3 +8,6 @@ cases:
   - op: gelu
   - op: gelu-backward
   - op: transpose
+  - op: spmm
+  - op: prune
+  - op: compress

@@ -14,3 +14,15 @@ cases:
       - {shape: 131x67}
       - {shape: 2x3x1001, perm: [0, 2, 1]}
       - {shape: 5x7x48, perm: [1, 0, 2]}
+  - {op: gemm, m: 133, n: 80, k: 131, lda: 144, ldb: 144, layout: NT, dtype: [int8, e4m3]}
+  - op: spmm
+    m: 144
+    n: 80
+    k: 208
+    batch_count: 2
+    sizes:
+      - {beta: 1, bias: true, bias_stride: -1, alpha_vector: true, gate_residual: true}
+      - {dtype: int8, layout: NT, sparse_b: true}
+  - {op: prune, m: 12, k: 208, lda: 211, algo: [strip, tile], sample: 1}
+  - {op: prune, m: 13, k: 208, order: col, check: true, sample: 1}
+  - {op: compress, m: 13, k: 208, order: [row, col], sample: 1}

@@ -13,3 +13,6 @@ cases:
     sizes:
       - {shape: [2, 3, 9, 40], perm: [0, 2, 3, 1]}
       - {shape: [5, 7, 48], perm: [1, 0, 2]}
+  - {op: spmm, m: 72, n: 136, k: 200, sparse_b: true, bias: true, activation: gelu}
+  - {op: prune, m: 12, k: 208, sample: 1}
+  - {op: compress, m: 12, k: 208, dtype: int8, sample: 1}

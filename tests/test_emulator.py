@@ -34,11 +34,11 @@ WAIT_EMPTY = "mbarrier_wait(address_of(&shared.empty[slot.stage]), slot.parity ^
         (WGMMA, "wgmma.cu", WAIT_FULL, "", Status.WRONG),
         (WGMMA, "wgmma.cu", WAIT_EMPTY, "", Status.WRONG),
         (WGMMA, "wgmma.cu", "  wgmma_wait<0>();", "", Status.WRONG),
-        (WGMMA, "wgmma.cu", "async_proxy_fence();", "", Status.WRONG),
-        (WGMMA, "wgmma.cu", "if (step) release(shared, previous);", "", Status.TIMEOUT),
+        (WGMMA, "wgmma_store.cuh", "async_proxy_fence();", "", Status.WRONG),
+        (WGMMA, "wgmma.cu", "if (step && !first) release(shared, previous);", "", Status.TIMEOUT),
         (MMA, "mma.cu", "__syncthreads();\n        free_stage", "free_stage", Status.WRONG),
         (MMA, "mma.cu", "        copy_async_wait<STAGES - 2>();", "", Status.WRONG),
-        (MMA, "epilogue.cuh", "if (at.row >= p.m) return;", "", Status.WRONG),
+        (MMA, "epilogue.cuh", "at.row >= p.m || ", "", Status.WRONG),
     ],
 )
 def test_a_real_kernel_that_lacks_one_line_fails(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from planted import mutated
 
 from ckprof import ops
 from ckprof.backends import nvrtc
@@ -46,6 +47,38 @@ def test_layouts_and_types_run_on_tensor_cores(profile, dtype, layout):
 def test_32_bit_types(profile, dtype, layout):
     record = profile(FUSED, m=132, n=68, k=100, dtype=dtype, layout=layout, sample=3)
     assert_passes(record, "simt")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "out_dtype"),
+    [("int8", "NT", None), ("e4m3", "NT", None), ("e5m2", "TN", "fp32")],
+)
+def test_8_bit_types_run_on_tensor_cores(profile, dtype, layout, out_dtype):
+    flags = {"m": 131, "n": 80, "k": 400, "lda": 400, "dtype": dtype, "layout": layout}
+    chosen = ("wgmma_128x64_coop_c1x2_s8", "mma_32x64_*", SMALL[-1])
+    assert_passes(profile(GEMM, out_dtype=out_dtype, instance=chosen, **flags), "mma simt")
+
+
+def test_int32_sums_are_exact_past_the_bits_of_a_float(compute):
+    inputs = {"a": np.full((4, 2049), 127), "b": np.full((4, 2049), -127)}
+    flags = {"dtype": "int8", "out_dtype": "int32", "layout": "NT", "lda": 2064, "ldb": 2064}
+    assert np.all(
+        compute(GEMM, inputs, m=4, n=4, k=2049, instance=SMALL, **flags)["d"] == -2049 * 127**2
+    )
+
+
+@pytest.mark.parametrize(("edit", "status"), [("(!is_fp8<Input>)", "ok"), ("(true)", "wrong")])
+def test_fp8_sums_have_to_leave_the_tensor_cores(profile, npy, tmp_path, edit, status):
+    op = mutated(
+        "gemm", "wgmma_128x64_coop_c1x1_s8", tmp_path, "wgmma.cu", "(!is_fp8<Input>)", edit
+    )
+    rows = np.tile(
+        [448] + [0.5] * 4095, (8, 1)
+    )  # beside the first term, the others lose their bits
+    flags = {"dtype": "e4m3", "out_dtype": "fp32", "layout": "NT", "load": npy(a=rows, b=rows)}
+    assert [result.status for result in profile(op, m=8, n=8, k=4096, **flags).instances] == [
+        status
+    ]
 
 
 def test_fp32_is_never_rounded_to_tf32():
@@ -160,8 +193,8 @@ def test_the_portable_families_compile(arch):
         last_of_family = {instance.family: instance for instance in supporters(op, arch)}
         assert last_of_family and "wgmma" not in last_of_family
         for instance in last_of_family.values():
-            (launch,) = instance.plan(op.problem(), Device.modelled(arch)).launches
-            assert f".target {arch}".encode() in compile_for(launch.kernel).ptx
+            for launch in instance.plan(op.problem(), Device.modelled(arch)).launches:
+                assert f".target {arch}".encode() in compile_for(launch.kernel).ptx
 
 
 def test_the_code_that_only_a_gpu_runs_at_least_builds():

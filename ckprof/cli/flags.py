@@ -23,7 +23,7 @@ def _flag(option: Option) -> click.Option:
         return click.Option(names, default=None, help=option.help + default)
     unset = option.default in (None, ())
     return click.Option(
-        [option.flag],
+        [option.name, option.flag, *(f"--{a.replace('_', '-')}" for a in [option.alias] if a)],
         metavar=option.kind.metavar,
         multiple=option.kind.repeats,
         help=option.help + ("" if unset else f"  [default: {option.kind.show(option.default)}]"),

@@ -12,12 +12,13 @@ import click
 
 from ckprof.core.errors import UsageError
 from ckprof.core.outcome import Outcome
-from ckprof.core.task import Task
+from ckprof.core.task import Aside, Task
 from ckprof.profiler.selection import survey
 from ckprof.reports import tables
 from ckprof.reports.exports import CsvFile, JunitFile
 from ckprof.reports.progress import ProgressLine
 from ckprof.reports.record_file import RecordWriter
+from ckprof.reports.summary import print_counts, print_warnings
 from ckprof.reports.terminal import Terminal, plural
 from ckprof.sweep.local import Outcomes
 
@@ -32,7 +33,10 @@ _FILES: dict[str, Any] = {"out": RecordWriter, "junit": JunitFile, "csv": CsvFil
 
 
 class Run:
-    def __init__(self, tasks: Sequence[Task], flags: Mapping[str, Any]) -> None:
+    def __init__(
+        self, tasks: Sequence[Task], flags: Mapping[str, Any], aside: Aside | None = None
+    ) -> None:
+        self._aside = aside or Aside()
         self.tasks = [_with_own_folders(task) for task in tasks] if len(tasks) > 1 else tasks
         self.err = Terminal(stderr=True)
         self.progress = ProgressLine(self.err)
@@ -108,11 +112,10 @@ class Run:
             out.paragraph(f"a `require` was left out on {plural(self._unjudged, 'problem')}: {why}")
         if self._resumed:
             out.paragraph(f"resumed: {plural(self._resumed, 'problem')} already on record")
-        if len(self.tasks) > 1:
-            verdicts = ("passed", "failed", "skipped")
-            parts = ", ".join(f"{counts[name]:,} {name}" for name in verdicts if counts[name])
-            why = " for lack of a chosen instance" if counts["skipped"] else ""
-            out.paragraph(f"{plural(counts.total(), 'problem')}: {parts}{why}", "bold")
+        if len(self.tasks) > 1 or self._json:
+            print_warnings(out, self.tasks)
+        if len(self.tasks) > 1 or self._aside.cases:
+            print_counts(out, counts, self._aside)
         return 1 if counts["failed"] else 0
 
     def _explain_empty_selection(self) -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from ckprof.core.errors import CkprofError, UsageError, suggest
 from ckprof.core.problems import masked
 from ckprof.core.record import Record, problem_key
 from ckprof.core.settings import Settings
-from ckprof.core.task import Task
+from ckprof.core.task import Aside, Task
 from ckprof.core.values import Integer, quoted
 from ckprof.reports.record_file import read_records
+from ckprof.reports.summary import print_counts, print_warnings
 from ckprof.reports.terminal import Column, Terminal, plural, print_table
 from ckprof.sweep import cluster, local
 from ckprof.sweep.cases import read_sweeps
@@ -25,7 +27,10 @@ _FLAGS = (
     click.Argument(["files"], metavar="FILE...", nargs=-1, required=True, type=Path),
     click.Option(["--dry-run"], is_flag=True, help="List the problems and their mask bits."),
     click.Option(
-        ["--tag"], metavar="TAG", multiple=True, help="Only cases with one of these tags."
+        ["--tag", "--category"],
+        metavar="TAG",
+        multiple=True,
+        help="Only cases with one of these tags, or hipSPARSELt categories.",
     ),
     click.Option(["--resume"], is_flag=True, help="Skip problems that --out already holds."),
     click.Option(["--shard"], metavar="I/N", help="Only every N-th problem; I counts from 1."),
@@ -40,16 +45,22 @@ _FLAGS = (
     epilog="\b\nExample: ckprof sweep configs/bert.yaml --out nightly.jsonl --junit nightly.xml",
 )
 def command(**flags: Any) -> None:
-    """Run the problems of YAML sweeps. A flag overrides the key of the same name."""
+    """Run YAML sweeps, or hipSPARSELt's test files. A flag overrides the key of its name."""
     if flags["resume"] and not flags["out"]:
         raise UsageError("--resume needs --out, the file of records to go on with")
     if sum(flags[name] is not None for name in ("device", "devices", "scheduler")) > 1:
         raise UsageError("give only one of --device, --devices and --scheduler")
-    tasks = _chosen_tasks(flags)
+    aside = Aside()
+    tasks = _chosen_tasks(flags, aside)
+    for notice in aside.notices:
+        Terminal(stderr=True).paragraph(notice)
+    if not tasks:
+        print_counts(Terminal(stderr=True), Counter(), aside)
+        raise CkprofError("nothing was tested: none of the chosen cases can run")
     if flags["dry_run"]:
-        _list(tasks)
+        _list(tasks, aside)
         return
-    run = Run(tasks, flags)
+    run = Run(tasks, flags, aside)
     stored = _stored(Path(flags["out"]).expanduser(), run.err) if flags["resume"] else {}
     work = ((t, stored.get(problem_key(t.op.name, t.problem.values()), ())) for t in run.tasks)
     if flags["scheduler"]:
@@ -63,20 +74,25 @@ def command(**flags: Any) -> None:
     click.get_current_context().exit(run.follow(outcomes))
 
 
-def _chosen_tasks(flags: Mapping[str, Any]) -> list[Task]:
+def _chosen_tasks(flags: Mapping[str, Any], aside: Aside) -> list[Task]:
+    """Cases that do not run have no mask bit, and count in the first shard."""
     options = Settings.options()
     overrides = {name: options[name].parse(v) for name, v in given(Settings, flags).items()}
     mask = overrides.pop("param_mask", None)
     gc.disable()  # a long sweep is millions of objects, and the collector would visit them often
     try:
-        tasks = [task for _, task in masked(read_sweeps(flags["files"], overrides), mask)]
+        tasks = read_sweeps(flags["files"], overrides, aside)
     finally:
         gc.enable()
+    if mask is not None:
+        tasks = [task for _, task in masked(tasks, mask)]
+        aside.cases.clear()
     if wanted := {tag.strip() for text in flags["tag"] for tag in text.split(",")}:
-        known = dict.fromkeys(tag for task in tasks for tag in task.tags)
+        known = _tags(tasks, aside)
         for tag in wanted - known.keys():
             raise UsageError(f"--tag: no case has {quoted(tag)}; {suggest(tag, known or ['none'])}")
         tasks = [task for task in tasks if wanted.intersection(task.tags)]
+        aside.cases[:] = [case for case in aside.cases if wanted.intersection(case[0])]
     if flags["shard"] is None:
         return tasks
     shard = re.fullmatch(r"(\d{1,9})/(\d{1,9})", flags["shard"].strip())
@@ -84,10 +100,17 @@ def _chosen_tasks(flags: Mapping[str, Any]) -> list[Task]:
         raise UsageError(f"--shard: expected I/N with I from 1 to N, not {quoted(flags['shard'])}")
     if int(shard[1]) > len(tasks):
         raise CkprofError(f"nothing was tested: {plural(len(tasks), 'problem')} fill fewer shards")
+    if int(shard[1]) > 1:
+        aside.cases.clear()
     return tasks[int(shard[1]) - 1 :: int(shard[2])]
 
 
-def _list(tasks: Sequence[Task]) -> None:
+def _tags(tasks: Sequence[Task], aside: Aside) -> Counter[str]:
+    every = [*(task.tags for task in tasks), *(tags for tags, _, _ in aside.cases)]
+    return Counter(tag for tags in every for tag in tags)
+
+
+def _list(tasks: Sequence[Task], aside: Aside) -> None:
     rows = [
         {
             "bit": str(task.bit),
@@ -103,7 +126,13 @@ def _list(tasks: Sequence[Task]) -> None:
     print_table(
         out, [Column(title, right=title not in ("problem", "tags")) for title in titles], rows
     )
-    out.line(plural(len(tasks), "problem"), "bold")
+    print_warnings(out, tasks)
+    if tags := _tags(tasks, aside):
+        out.paragraph("by tag: " + ", ".join(f"{count:,} {tag}" for tag, count in tags.items()))
+    if aside.cases:
+        print_counts(out, Counter({"to run": len(tasks)}), aside)
+    else:
+        out.line(plural(len(tasks), "problem"), "bold")
 
 
 def _stored(path: Path, err: Terminal) -> dict[str, list[Record]]:

@@ -17,21 +17,21 @@ class DType(StrEnum):
     BF16 = "bf16"
     FP32 = "fp32"
     TF32 = "tf32"  # stored as fp32; tensor cores drop 13 of its bits
-    # These are only ever moved.
     FP8_E4M3 = "e4m3"
     FP8_E5M2 = "e5m2"
+    INT8 = "int8"
+    INT32 = "int32"
+    # These are only ever moved.
     FP64 = "fp64"
     UINT8 = "uint8"
-    INT8 = "int8"
     INT16 = "int16"
-    INT32 = "int32"
     INT64 = "int64"
     COMPLEX64 = "complex64"
     COMPLEX128 = "complex128"
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self in (DType.BF16, DType.FP8_E4M3, DType.FP8_E5M2):
+        if self is DType.BF16 or self.is_fp8:
             import ml_dtypes  # noqa: F401  # registers the type's name; takes up to a second
 
         return np.dtype(_FORMATS[self].numpy)
@@ -55,16 +55,25 @@ class DType(StrEnum):
         return [self.value, *_FORMATS[self].aliases.split()]
 
     @property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @property
+    def is_fp8(self) -> bool:
+        return self in (DType.FP8_E4M3, DType.FP8_E5M2)
+
+    @property
     def roundoff(self) -> float:
+        """For an integer type, that of the float which is rounded to it."""
         return 2.0 ** -_FORMATS[self].precision
 
     @property
     def largest(self) -> float:
-        return (1 - self.roundoff) * 2.0 ** (_FORMATS[self].max_exponent + 1)
+        return _FORMATS[self].largest
 
     @property
     def smallest_subnormal(self) -> float:
-        return self.roundoff * 2.0 ** (2 - _FORMATS[self].max_exponent)
+        return _FORMATS[self].smallest
 
 
 class _Format(NamedTuple):
@@ -72,22 +81,27 @@ class _Format(NamedTuple):
     cuda: str
     size: int
     aliases: str
-    precision: int = 0
-    max_exponent: int = 0
+    precision: int = 24
+    largest: float = (2 - 2**-23) * 2.0**127
+    smallest: float = 2.0**-149
 
 
 _FORMATS = {
-    DType.FP16: _Format("float16", "f16", 2, "f16 half float16 f16_r", 11, 15),
-    DType.BF16: _Format("bfloat16", "bf16", 2, "bfloat16 bf16_r", 8, 127),
-    DType.FP32: _Format("float32", "float", 4, "f32 float single float32 f32_r", 24, 127),
-    DType.TF32: _Format("float32", "tf32", 4, "tfloat32 tensorfloat32 xf32", 24, 127),
-    DType.FP8_E4M3: _Format("float8_e4m3fn", "u8", 1, "fp8 f8 fp8_e4m3 float8_e4m3fn f8_r"),
-    DType.FP8_E5M2: _Format("float8_e5m2", "u8", 1, "bf8 fp8_e5m2 float8_e5m2 bf8_r"),
+    DType.FP16: _Format("float16", "f16", 2, "f16 half float16 f16_r", 11, 65504, 2**-24),
+    DType.BF16: _Format("bfloat16", "bf16", 2, "bfloat16 bf16_r", 8, 255 * 2.0**120, 2**-133),
+    DType.FP32: _Format("float32", "float", 4, "f32 float single float32 f32_r"),
+    DType.TF32: _Format("float32", "tf32", 4, "tfloat32 tensorfloat32 xf32"),
+    DType.FP8_E4M3: _Format(
+        "float8_e4m3fn", "e4m3", 1, "fp8 f8 fp8_e4m3 float8_e4m3fn f8_r", 4, 448, 2**-9
+    ),
+    DType.FP8_E5M2: _Format(
+        "float8_e5m2", "e5m2", 1, "bf8 fp8_e5m2 float8_e5m2 bf8_r", 3, 57344, 2**-16
+    ),
     DType.FP64: _Format("float64", "u64", 8, "f64 double float64 f64_r"),
     DType.UINT8: _Format("uint8", "u8", 1, "u8 byte"),
-    DType.INT8: _Format("int8", "u8", 1, "i8 i8_r"),
+    DType.INT8: _Format("int8", "i8", 1, "i8 i8_r", 24, 127, 1),
     DType.INT16: _Format("int16", "u16", 2, "i16"),
-    DType.INT32: _Format("int32", "u32", 4, "i32 i32_r"),
+    DType.INT32: _Format("int32", "int", 4, "i32 i32_r", 24, 2**31 - 1, 1),
     DType.INT64: _Format("int64", "u64", 8, "i64"),
     DType.COMPLEX64: _Format("complex64", "u64", 8, "c64 f32_c"),
     DType.COMPLEX128: _Format("complex128", "uint4", 16, "c128 f64_c"),

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from ckprof.core.dtypes import Array
+from ckprof.core.dtypes import Array, DType
 from ckprof.core.tensor import Content, Tensor
 from ckprof.core.values import Choice
 
@@ -41,7 +41,8 @@ def generate(tensor: Tensor, fill: Fill, seed: int, pool: Executor) -> Array:
     def draw_piece(first: int) -> None:
         random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode()), first])
         piece = values[first : first + _PIECE]
-        piece[:] = _draw(tensor, _fill_for(tensor.content, fill), random, first, len(piece))
+        own_fill = _fill_for(tensor.content, fill)
+        piece[:] = _fitted(_draw(tensor, own_fill, random, first, len(piece)), tensor, own_fill)
 
     list(pool.map(draw_piece, range(0, tensor.count, _PIECE)))
     return values.reshape(tensor.shape)
@@ -55,6 +56,19 @@ def _fill_for(content: Content, fill: Fill) -> Fill:
     if content is Content.ADDEND and fill is Fill.SPECIAL:
         return Fill.RAND_INT
     return fill
+
+
+def _fitted(values: Array, tensor: Tensor, fill: Fill) -> Array:
+    """Integers are rounded, and 8-bit types saturate."""
+    dtype = tensor.dtype
+    if values.dtype == dtype.numpy or not (dtype.is_integer or dtype.is_fp8):
+        return values
+    if dtype.is_integer:
+        fractions = fill in (Fill.DECIMAL, Fill.HPL, Fill.TRIG_FLOAT)  # would all round to zero
+        values = np.rint(
+            values * max(4.0, tensor.scale) if fractions else values.astype(np.float32)
+        )
+    return np.clip(values.astype(np.float32), -dtype.largest, dtype.largest)
 
 
 def _draw(tensor: Tensor, fill: Fill, random: np.random.Generator, first: int, count: int) -> Array:
@@ -79,7 +93,8 @@ def _draw(tensor: Tensor, fill: Fill, random: np.random.Generator, first: int, c
             drawn = random.integers(-8, 8, count, np.int8)
             return np.where(drawn < 0, drawn, drawn + 1)
         case Fill.RAND_INT:
-            least, most = (-2, 2) if tensor.dtype.size == 2 else (1, 10)
+            most = 3 if tensor.dtype is DType.INT8 else 10
+            least, most = (-2, 2) if tensor.dtype.size == 2 else (1, most)
             drawn = random.integers(least, most + 1, count, np.int8)
             if not weights:
                 return drawn

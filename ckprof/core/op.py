@@ -11,6 +11,7 @@ from ckprof.core.dtypes import Array
 from ckprof.core.fills import Fill
 from ckprof.core.options import Options
 from ckprof.core.plan import Plan
+from ckprof.core.record import Answer
 from ckprof.core.tensor import Tensor
 
 STANDARD = "standard"  # the error bound that every instance is held to
@@ -34,6 +35,7 @@ class Expected:
     values: Array
     # By bound, the error allowed before the last rounding. Empty for an exact output.
     errors: Mapping[str, Array] = field(default_factory=dict)
+    otherwise: Array | None = None  # of a two-valued output: what is right as well
 
 
 Chunk: TypeAlias = Callable[[], Sequence[Expected]]
@@ -50,9 +52,25 @@ class Problem(Options, ABC):
     def reference(self, sample: Sample) -> Iterable[Chunk]:
         """Independent pieces of work that together give every output element, in float64."""
 
+    def _unset_if(self, name: str, usual: object) -> None:
+        """For `__post_init__`: a value that None stands for becomes None."""
+        if getattr(self, name) == usual:
+            object.__setattr__(self, name, None)
+
     def unread_inputs(self) -> Sequence[str]:
         """Inputs of the op that these options leave out. Loading one is no error."""
         return ()
+
+    def adapted(self, name: str, drawn: Array) -> Array:
+        """A generated input, made fit for the problem."""
+        return drawn
+
+    def check_loaded(self, loaded: Mapping[str, Array]) -> None:
+        """Raises UsageError for a user's tensor that the op cannot take."""
+
+    def answer(self, load: Callable[[], Mapping[str, Array]]) -> Answer | None:
+        """For a problem that asks a question of the user's tensors."""
+        return None
 
     @property
     def flops(self) -> int:
@@ -106,6 +124,16 @@ class Problem(Options, ABC):
     def remark(self) -> str | None:
         """What a person should know of how the problem is understood."""
         return None
+
+    @property
+    def warning(self) -> str | None:
+        """Why a pass would prove little."""
+        return None
+
+    @property
+    def sample_key(self) -> str:
+        """Problems with the same key draw the same instances under --sample."""
+        return self.label
 
 
 P = TypeVar("P", bound=Problem)
@@ -166,6 +194,7 @@ class Baseline(Generic[P]):
     # The bounds other than the standard that its variants will name, known before they are found.
     bounds: Callable[[P], Sequence[str]] | None = None
     asked_by: str | None = None  # it runs only where --baseline gives this name
+    gain: str | None = None  # what to call it in a second ratio, beside that to the one to beat
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Dataclass fields that are also flags."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Self
@@ -17,6 +16,7 @@ class Option:
     kind: Kind
     help: str
     size: bool  # giving any size replaces the op's built-in problem list
+    alias: str | None  # another name for it
 
     @property
     def flag(self) -> str:
@@ -24,15 +24,19 @@ class Option:
 
     def parse(self, value: Any) -> Any:
         """Converts text, or a Python value by way of its text."""
-        with self._named():
+        try:
             if self.kind.repeats:
                 items = [value] if isinstance(value, str) else value
                 return tuple(self.kind.parse(self._text(item)) for item in items)
             return self.kind.parse(self._text(value))
+        except UsageError as error:
+            raise UsageError(f"{self.flag}: {error}") from None
 
     def axis(self, value: Any) -> Sequence[Any]:
-        with self._named():
+        try:
             return self.kind.axis(self._text(value))
+        except UsageError as error:
+            raise UsageError(f"{self.flag}: {error}") from None
 
     def words(self, value: Any) -> list[str]:
         """The command-line words that give `value`."""
@@ -44,16 +48,13 @@ class Option:
     def _text(self, value: Any) -> str:
         return value if isinstance(value, str) else self.kind.show(value)
 
-    @contextmanager
-    def _named(self) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            raise UsageError(f"{self.flag}: {error}") from None
 
-
-def option(default: Any, kind: Kind, help: str, *, size: bool = False) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help, "size": size})
+def option(
+    default: Any, kind: Kind, help: str, *, size: bool = False, alias: str | None = None
+) -> Any:
+    return field(
+        default=default, metadata={"kind": kind, "help": help, "size": size, "alias": alias}
+    )
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,10 @@ class Outcome:
     @cached_property
     def unmet(self) -> list[str]:
         applying = (each for each in self.task.requirements if each.applies_to(self.record))
-        return list(filter(None, (each.complaint(self.record) for each in applying)))
+        complaints = [each.complaint(self.record) for each in applying]
+        if (answer := self.record.answer) and not answer["holds"]:
+            complaints.append(answer["text"])
+        return list(filter(None, complaints))
 
     @cached_property
     def verdict(self) -> str:

@@ -41,13 +41,13 @@ class Pointer(NamedTuple):
 
 
 class TensorMap(NamedTuple):
-    """Describes a 3-d tensor to Hopper's copy engine, which swizzles its boxes by 128 bytes."""
+    """Describes a 3-d tensor to Hopper's copy engine, which swizzles a box by its own width."""
 
     tensor: str
     element_bytes: int
     extents: tuple[int, int, int]  # columns, rows, batches
     stride_bytes: tuple[int, int]  # between rows, between batches
-    box: tuple[int, int]  # columns, rows
+    box: tuple[int, int]  # columns, rows; 16, 32, 64 or 128 bytes wide
 
 
 # An int reaches the kernel as an int, a float as a float, a plain tuple as a C struct.

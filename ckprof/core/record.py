@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
 
 from ckprof.core.errors import Status
 
@@ -21,6 +21,7 @@ class Result:
     status: Status
     reason: str | None = None
     error: float | None = None  # the worst element's error over its bound
+    frobenius: float | None = None  # the relative error of the whole, under --norm-check
     time_us: float | None = None
     noise: float | None = None  # half the interquartile range over the median
     rounds: int | None = None
@@ -39,6 +40,11 @@ class Result:
             return False
         noise = (self.noise or 0) + (other.noise or 0)
         return abs(self.time_us - other.time_us) <= noise * other.time_us
+
+
+class Answer(TypedDict):
+    holds: bool
+    text: str
 
 
 def problem_key(op: str, problem: Mapping[str, Any]) -> str:
@@ -63,6 +69,7 @@ class Record:
     instances: tuple[Result, ...]
     baselines: tuple[Result, ...] = ()
     case: Mapping[str, Any] | None = None  # where in a sweep it came from
+    answer: Answer | None = None  # where the problem is a question
 
     @property
     def variant(self) -> str | None:
@@ -100,7 +107,7 @@ class Record:
         fields = {"format": FORMAT, **vars(self), "best": self.best and self.best.name}
         for key in ("instances", "baselines"):
             fields[key] = [vars(result) for result in fields.pop(key)]
-        for key in ("checked_problem", "case"):
+        for key in ("checked_problem", "case", "answer"):
             if fields[key] is None:
                 del fields[key]
         return json.dumps(fields, allow_nan=False, separators=(",", ":"))

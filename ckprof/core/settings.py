@@ -16,7 +16,10 @@ _UNRECORDED = {"param_mask", "backend", "device", "arch", "save", "dump", "log"}
 @dataclass(frozen=True)
 class Settings(Options):
     instance_index: int = option(
-        -1, Integer(-1), "Only the N-th instance, from 0, of those that support the problem."
+        -1,
+        Integer(-1),
+        "Only the N-th instance, from 0, of those that support the problem.",
+        alias="solution_index",
     )
     param_mask: int | None = option(None, Mask(), "Bit i keeps problem i of the problem list.")
     instance: tuple[str, ...] = option(
@@ -43,6 +46,7 @@ class Settings(Options):
 
     verify: bool = option(True, Switch(), "Check every output element against the reference.")
     verify_repeat: int = option(1, Integer(1), "Check N times, to hunt an intermittent failure.")
+    norm_check: bool = option(False, Switch(), "Also report the relative Frobenius error.")
     timeout: float = option(60.0, Real(0.001, 1e6), "Seconds that one instance may run for.")
     fail_fast: bool = option(False, Switch(), "Stop at the first failure.")
 

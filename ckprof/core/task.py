@@ -1,7 +1,7 @@
 """One entry of a problem list, with all that is needed to run it."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ckprof.core.op import Op, Problem
@@ -9,6 +9,19 @@ from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 
 _CHANGE_THE_CHECK = ("full_size", "init", "seed", "load", "verify_repeat", "timeout")
+
+
+SKIPPED, REFUSED = "skipped", "refused as expected"
+
+
+@dataclass(frozen=True)
+class Aside:
+    """What another tool's file holds beside tasks."""
+
+    cases: list[tuple[tuple[str, ...], str, str]] = field(
+        default_factory=list
+    )  # tags, verdict, why
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class Content(Enum):
     DATA = auto()  # a, x
     WEIGHTS = auto()  # b
     ADDEND = auto()  # c, residual
-    PARAMETERS = auto()  # bias, gamma, beta
+    PARAMETERS = auto()  # bias, gate, alphas, gamma, beta
     BITS = auto()  # only ever moved
 
 
@@ -38,6 +38,7 @@ class Tensor:
     batch_stride: int | None = None
     offset: int = 0  # elements between an aligned address and the first
     exact: bool = False  # an output that is compared bit for bit
+    two_valued: bool = False  # an output with a step, near which either side is right
 
     @property
     def is_read(self) -> bool:

@@ -194,4 +194,6 @@ def types(*dtypes: DType) -> Choice:
     return Choice(dtypes, {word: dtype for dtype in dtypes for word in dtype.spellings})
 
 
+STRIDE = Integer(0, 2**48)
+ORDER = Choice(["row", "col"], {"r": "row", "c": "col", "column": "col"})
 SHAPE = Axes("A,B,...", Integer(0, MAX_ELEMENTS), "x")

@@ -5,29 +5,58 @@
 
 template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packed {
   // Whole words, so that the compiler keeps two 16-bit elements in each register.
-  using Word = Either<(N * sizeof(T) < 4), u16, u32>;
+  using Word = Either<(N * sizeof(T) < 4), Either<N * sizeof(T) == 1, u8, u16>, u32>;
+  static constexpr int BITS = 8 * sizeof(T), PER_WORD = 4 / sizeof(T);
+  static constexpr u32 MASK = ~0u >> (32 - BITS);
   Word words[N * sizeof(T) / sizeof(Word)];
+
+  DEVICE u32 bits(int i) const { return words[i / PER_WORD] >> i % PER_WORD * BITS & MASK; }
+
+  // Element i must still be zero.
+  DEVICE void set(int i, u32 bits) { words[i / PER_WORD] |= (bits & MASK) << i % PER_WORD * BITS; }
+
+  template <int COUNT> DEVICE Packed<T, COUNT> part(int first) const {
+    Packed<T, COUNT> some = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) some.set(i, bits(first + i));
+    return some;
+  }
 };
 
-template <class T, int N> DEVICE void unpack(const Packed<T, N>& packed, float (&x)[N]) {
+template <class T, int N, class Wide> DEVICE void unpack(const Packed<T, N>& packed, Wide (&x)[N]) {
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    if constexpr (sizeof(T) == 4) {
+    if constexpr (is_integer<T>) {
+      x[i] = T(packed.bits(i));
+    } else if constexpr (sizeof(T) == 4) {
       x[i] = __uint_as_float(packed.words[i]);
-    } else {
+    } else if constexpr (sizeof(T) == 2) {
       const float2 pair = unpack_pair<T>(packed.words[i / 2]);
       x[i] = i % 2 ? pair.y : pair.x;
+    } else if constexpr (is_same<T, e5m2>) {  // the upper half of an f16
+      x[i] = unpack_pair<f16>(packed.bits(i) << 8).x;
+    } else {  // an f16 with one bit less of exponent, and no infinity
+      const u32 sign = packed.bits(i) & 0x80, rest = packed.bits(i) & 0x7f;
+      x[i] = 256 * unpack_pair<f16>(rest == 0x7f ? 0x7fff : sign << 8 | rest << 7).x;
     }
   }
 }
 
 template <class T, int N> DEVICE Packed<T, N> pack(const float (&x)[N]) {
-  Packed<T, N> packed;
+  Packed<T, N> packed = {};
 #pragma unroll
-  for (int i = 0; i < N; i += 4 / sizeof(T)) {
-    if constexpr (sizeof(T) == 4) packed.words[i] = __float_as_uint(x[i]);
+  for (int i = 0; i < N; i += sizeof(T) == 2 ? 2 : 1) {
+    if constexpr (is_integer<T>) packed.set(i, round_to<T>(x[i]));
+    else if constexpr (sizeof(T) == 4) packed.words[i] = __float_as_uint(x[i]);
     else packed.words[i / 2] = pack_pair<T>(x[i], N > 1 ? x[(i + 1) % N] : 0.f);
   }
+  return packed;
+}
+
+template <class T, int N> DEVICE Packed<T, N> pack(const int (&x)[N]) {
+  Packed<T, N> packed = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i) packed.set(i, x[i]);
   return packed;
 }
 
@@ -66,22 +95,20 @@ template <int N, class T> DEVICE bool fits_one_access(const T* at, int valid) {
 // Loads the first `valid` elements from any address; the rest are zero.
 template <int N, class T> DEVICE Packed<T, N> load_clipped(const T* from, int valid) {
   if (fits_one_access<N>(from, valid)) return load<N>(from);
-  constexpr int PER_WORD = 4 / sizeof(T);
   Packed<T, N> packed = {};
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    if (i >= valid) continue;
-    packed.words[i / PER_WORD] |= u32(load<1>(from + i).words[0]) << (i % PER_WORD * 16);
+    if (i < valid) packed.set(i, load<1>(from + i).words[0]);
   }
   return packed;
 }
 
 // Stores the first `valid` elements to any address.
-template <class T, int N> DEVICE void store_clipped(T* to, const float (&x)[N], int valid) {
-  if (fits_one_access<N>(to, valid)) return store(to, pack<T>(x));
+template <class T, int N> DEVICE void store_clipped(T* to, const Packed<T, N>& packed, int valid) {
+  if (fits_one_access<N>(to, valid)) return store(to, packed);
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    if (i < valid) store_float(to + i, x[i]);
+    if (i < valid) store(to + i, packed.template part<1>(i));
   }
 }
 

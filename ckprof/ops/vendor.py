@@ -1,10 +1,26 @@
 """NVIDIA's libraries, through nvmath-python's bindings."""
 
 import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from ckprof.core.dtypes import DType
 from ckprof.core.errors import InstanceError, Status
+
+DATA_TYPES = {  # cudaDataType
+    DType.FP32: 0,
+    DType.TF32: 0,
+    DType.FP16: 2,
+    DType.INT8: 3,
+    DType.INT32: 10,
+    DType.BF16: 14,
+    DType.FP8_E4M3: 28,
+    DType.FP8_E5M2: 29,
+}
 
 
 @cache
@@ -17,3 +33,16 @@ def library(name: str) -> Any:
         mend = "it needs a GPU and, in ckprof's folder, pip install '.[vendor]'"
         raise InstanceError(Status.UNSUPPORTED, f"{name} did not load ({cause}); {mend}") from None
     return bindings
+
+
+@contextmanager
+def refusal(name: str, errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        raise InstanceError(Status.UNSUPPORTED, f"{name} refuses it: {error}") from None
+
+
+def set_attribute(setter: Callable[..., None], *where: int, value: np.generic) -> None:
+    held = np.array(value)
+    setter(*where, held.ctypes.data, held.nbytes)

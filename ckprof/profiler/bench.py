@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
 import psutil
 
 from ckprof.backends.base import Backend, Call
@@ -76,7 +77,9 @@ class Bench:
 
         loaded = {} if fill is Fill.EXACT else npy.load_inputs(problem, dict(settings.load))
         self._inputs = {
-            t.name: loaded[t.name] if t.name in loaded else generate(t, fill, settings.seed, pool)
+            t.name: loaded[t.name]
+            if t.name in loaded
+            else problem.adapted(t.name, generate(t, fill, settings.seed, pool))
             for t in tensors
             if t.is_read
         }
@@ -133,11 +136,25 @@ class Bench:
         self._clean = not verdict.faults
         return verdict
 
+    def frobenius(self) -> float | None:
+        """The worst output's relative error as a whole, where that is finite."""
+
+        def relative(name: str, expected: Array) -> float:
+            exact, got = expected.astype(np.float64), self._buffers[name].read().astype(np.float64)
+            error = np.linalg.norm(got - exact)
+            return float(error and error / np.linalg.norm(exact))
+
+        with np.errstate(all="ignore"):
+            errors = [relative(*pair) for pair in self._expected().items()]
+        return float(f"{max(errors):.4g}") if errors and np.isfinite(errors).all() else None
+
+    def _expected(self) -> dict[str, Array]:
+        return self._reference.read() if self._reference else {}
+
     def arrays(self) -> Mapping[str, Array]:
         """Inputs, outputs and references, under the names that --save gives them."""
         arrays = dict(self._inputs)
         for name, buffer in self._buffers.items():
             if buffer.tensor.is_written:
                 arrays[f"{name}.out" if name in self._inputs else name] = buffer.read()
-        expected = self._reference.read() if self._reference else {}
-        return arrays | {f"{name}.expected": values for name, values in expected.items()}
+        return arrays | {f"{name}.expected": values for name, values in self._expected().items()}

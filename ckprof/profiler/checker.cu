@@ -1,7 +1,7 @@
 // Poisons, compares and guards tensors of any type, where they lie. checker.py is its host half.
 #include "packed.cuh"
 
-enum class Format : int { EXACT, F16, BF16, F32 };
+enum class Format : int { EXACT, F16, BF16, F32, I8, I32 };
 
 struct Storage {
   u8* first;
@@ -26,6 +26,7 @@ struct Storage {
 struct Piece {
   const void* values;
   const float* errors;  // before the last rounding
+  const float* otherwise;  // values that are right as well; may be null
   i64 first, count;
   double roundoff, smallest, largest;  // of the output's type
   Format format;
@@ -60,18 +61,20 @@ DEVICE void merge(Finding* all, const Finding& mine) {
 }
 
 // The error over its bound: at most 1 passes.
-DEVICE double score(const u8* element, int bytes, const Piece& piece, i64 i) {
+DEVICE double score(const u8* element, int bytes, const Piece& piece, const void* values, i64 i) {
   const double INFINITE = __uint_as_float(0x7f800000);
   if (piece.format == Format::EXACT) {
     for (int byte = 0; byte < bytes; ++byte) {
-      if (element[byte] != static_cast<const u8*>(piece.values)[i * bytes + byte]) return INFINITE;
+      if (element[byte] != static_cast<const u8*>(values)[i * bytes + byte]) return INFINITE;
     }
     return 0;
   }
   const double got = piece.format == Format::F16    ? load_float(reinterpret_cast<const f16*>(element))
                      : piece.format == Format::BF16 ? load_float(reinterpret_cast<const bf16*>(element))
-                                                    : *reinterpret_cast<const float*>(element);
-  const double expected = static_cast<const float*>(piece.values)[i];
+                     : piece.format == Format::F32  ? *reinterpret_cast<const float*>(element)
+                     : piece.format == Format::I8   ? double(i8(*element))
+                                                    : double(*reinterpret_cast<const int*>(element));
+  const double expected = static_cast<const float*>(values)[i];
   if (got == expected || (got != got && expected != expected)) return 0;
   if (got != got || !is_finite(expected)) return INFINITE;
   // An infinite bound would pass anything.
@@ -93,8 +96,10 @@ extern "C" __global__ void poison(const Storage storage, const Piece piece) {
       continue;
     }
     const float expected = static_cast<const float*>(piece.values)[i];
-    const u32 bits = expected == expected ? ~0u : 0;
-    if (bytes == 2) *reinterpret_cast<u16*>(element) = bits;
+    const u32 farthest = (1u << (8 * bytes - 1)) - (expected < 0);
+    const u32 bits = piece.format >= Format::I8 ? farthest : expected == expected ? ~0u : 0;
+    if (bytes == 1) *element = bits;
+    else if (bytes == 2) *reinterpret_cast<u16*>(element) = bits;
     else *reinterpret_cast<u32*>(element) = bits;
   }
 }
@@ -103,7 +108,9 @@ extern "C" __global__ void compare(const Storage storage, const Piece piece, Fin
   Finding mine = {};
   for (i64 i = first_index(); i < piece.count; i += index_step()) {
     const u64 index = piece.first + i;
-    const double ratio = score(storage.at(index), storage.element_bytes, piece, i);
+    auto against = [&](const void* values) { return score(storage.at(index), storage.element_bytes, piece, values, i); };
+    double ratio = against(piece.values);
+    if (ratio > 1 && piece.otherwise) ratio = min(ratio, against(piece.otherwise));
     const u64 rank = __float_as_uint(float(ratio)) >> 7;
     mine.worst = max(mine.worst, rank << INDEX_BITS | (~index & ((1ull << INDEX_BITS) - 1)));
     if (ratio <= 1) continue;

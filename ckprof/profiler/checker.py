@@ -19,7 +19,7 @@ KERNELS = {
     entry: Kernel(Path(__file__).with_suffix(".cu"), entry, trusted=True)
     for entry in ("poison", "compare", "find_changes")
 }
-_FORMATS = {DType.FP16: 1, DType.BF16: 2, DType.FP32: 3}
+_FORMATS = {DType.FP16: 1, DType.BF16: 2, DType.FP32: 3, DType.INT8: 4, DType.INT32: 5}
 _FINDING = np.dtype(
     [("count", "u8"), ("worst", "u8"), ("inverted_least", "u8", 3), ("most", "u8", 3)]
 )
@@ -135,8 +135,9 @@ def _storage(buffer: Buffer) -> Argument:
 def _piece(piece: Piece, bound: str | None) -> Argument:
     dtype = piece.tensor.dtype
     errors = piece.errors[bound].ptr if bound and piece.errors else 0
+    otherwise = piece.otherwise.ptr if piece.otherwise else 0
     return (
-        *map(np.uint64, (piece.values.ptr, errors, piece.first, piece.count)),
+        *map(np.uint64, (piece.values.ptr, errors, otherwise, piece.first, piece.count)),
         *map(np.float64, (dtype.roundoff, dtype.smallest_subnormal, dtype.largest)),
         0 if piece.tensor.exact else _FORMATS[dtype],
     )

@@ -126,6 +126,9 @@ class _Run:
             with self.blame(candidate):
                 self.compile(candidate)
                 self.check(candidate, self.bench(candidate.problem), settings.verify_repeat)
+                if settings.norm_check:
+                    whole = self.bench(candidate.problem).frobenius()
+                    candidate.result = replace(candidate.result, frobenius=whole)
                 if exact and candidate.problem == problem:
                     self.check(candidate, exact, 1, "on small integers, ")
                 self.settle(candidate)

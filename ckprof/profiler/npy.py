@@ -18,9 +18,11 @@ def load_inputs(problem: Problem, paths: Mapping[str, str]) -> dict[str, Array]:
     inputs = {tensor.name: tensor for tensor in problem.tensors() if tensor.is_read}
     for name in paths.keys() - inputs.keys() - set(problem.unread_inputs()):
         raise UsageError(f"--load: there is no input {quoted(name)}; {suggest(name, inputs)}")
-    return {
+    loaded = {
         name: _load(Path(paths[name]).expanduser(), inputs[name]) for name in inputs.keys() & paths
     }
+    problem.check_loaded(loaded)
+    return loaded
 
 
 def _load(path: Path, tensor: Tensor) -> Array:

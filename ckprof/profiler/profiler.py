@@ -12,6 +12,7 @@ from ckprof.core.errors import CkprofError, MachineError, Status
 from ckprof.core.op import Op, Problem
 from ckprof.core.record import Record, Result, fastest
 from ckprof.core.settings import Settings
+from ckprof.profiler import npy
 from ckprof.profiler.bench import require_room
 from ckprof.profiler.buffers import footprint
 from ckprof.profiler.events import (
@@ -75,6 +76,7 @@ class Profiler:
             verified="none" if not settings.verify else "full" if checked == problem else "reduced",
             instances=tuple(_instance_results(entries, results)),
             baselines=tuple(filter(None, (_baseline_result(b.name, results) for b in baselines))),
+            answer=problem.answer(lambda: npy.load_inputs(problem, dict(settings.load))),
         )
 
     def _start(self) -> Worker | InProcess:

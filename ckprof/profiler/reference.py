@@ -26,6 +26,7 @@ class Piece:
     count: int
     values: Memory
     errors: Mapping[str, Memory]  # by bound
+    otherwise: Memory | None
 
 
 def value_type(tensor: Tensor) -> np.dtype[Any]:
@@ -34,7 +35,7 @@ def value_type(tensor: Tensor) -> np.dtype[Any]:
 
 def resident_bytes(problem: Problem, bounds: int) -> int:
     outputs = (tensor for tensor in problem.tensors() if tensor.is_written)
-    return sum(t.nbytes if t.exact else 4 * t.count * (1 + bounds) for t in outputs)
+    return sum(t.nbytes if t.exact else 4 * t.count * (1 + bounds + t.two_valued) for t in outputs)
 
 
 class Reference:
@@ -91,14 +92,17 @@ class Reference:
         values = self._backend.allocate(count * value_type(tensor).itemsize)
         bounds = () if tensor.exact else self._sample.bounds
         errors = {bound: self._backend.allocate(4 * count) for bound in bounds}
-        return Piece(tensor, first, count, values, errors)
+        otherwise = self._backend.allocate(4 * count) if tensor.two_valued else None
+        return Piece(tensor, first, count, values, errors, otherwise)
 
     def _upload(self, expected: Expected, piece: Piece) -> None:
         dtype, offset = value_type(piece.tensor), expected.first - piece.first
         assert 0 <= offset <= piece.count - expected.values.size
-        errors = [(memory, expected.errors[bound]) for bound, memory in piece.errors.items()]
+        parts = [(memory, expected.errors[bound]) for bound, memory in piece.errors.items()]
+        if piece.otherwise and expected.otherwise is not None:
+            parts.append((piece.otherwise, expected.otherwise))
         with np.errstate(all="ignore"):
-            for memory, array in (piece.values, expected.values), *errors:
+            for memory, array in (piece.values, expected.values), *parts:
                 values = np.ascontiguousarray(np.broadcast_to(array, expected.values.shape), dtype)
                 self._backend.upload(memory.ptr + offset * dtype.itemsize, values)
 

@@ -69,7 +69,7 @@ def select(entries: Sequence[Entry], problem: Problem, settings: Settings) -> li
         return kept
     # Seeded by the problem too, so that a sweep spreads over all the instances.
     supported = [entry for entry in kept if entry.position is not None]
-    random.Random(f"{settings.seed} {problem.label}").shuffle(supported)
+    random.Random(f"{settings.seed} {problem.sample_key}").shuffle(supported)
     families: dict[str, list[Entry]] = {}
     for entry in supported:
         families.setdefault(entry.instance.family, []).append(entry)

@@ -11,7 +11,7 @@ from ckprof.core.errors import MachineError, UsageError
 from ckprof.core.outcome import Outcome
 from ckprof.reports.terminal import printable
 
-_FIGURES = ("time_us", "noise", "tflops", "gbps", "error", "registers", "spill_bytes")
+_FIGURES = ("time_us", "noise", "tflops", "gbps", "error", "frobenius", "registers", "spill_bytes")
 _COLUMNS = ("sweep", "case", "tags", "op", "problem", "device", "verified", "verdict")
 _COLUMNS_OF_RESULTS = ("kind", "index", "name", "status", "best", *_FIGURES, "reason")
 

@@ -26,7 +26,7 @@ _RECORD |= dict.fromkeys(
 )
 _RESULT = {"name": str, "params": dict, "source": str, "status": str, "reason": str}
 _COUNTS = dict.fromkeys(["index", "rounds", "registers", "spill_bytes"], int)
-_FIGURES = dict.fromkeys(["error", "time_us", "noise", "gbps", "tflops"], _NUMBER)
+_FIGURES = dict.fromkeys(["error", "frobenius", "time_us", "noise", "gbps", "tflops"], _NUMBER)
 
 
 def read_records(path: Path, notify: Callable[[str], None]) -> Iterator[Record]:

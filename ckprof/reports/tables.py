@@ -38,6 +38,7 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
             *(Column(title, right=True) for title in ("time us", "noise", "TFLOPS", "GB/s")),
             Column("check"),
             Column("error/bound", right=True, spare=2),
+            Column("frobenius", right=True),
             Column("registers", right=True, spare=2),
             Column("spilled", right=True, spare=3),
         ]
@@ -52,7 +53,18 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
     print_failures(out, outcome, verbose=verbose)
     if best and any(_is_tied(record, result) for result in record.tested):
         out.line("= marks instances within noise of the best")
-    out.paragraph(_conclusion(record), "bold")
+    if warning := task.problem.warning:
+        out.paragraph(f"warning: {warning}", "yellow")
+    if record.answer and record.answer["holds"]:
+        out.paragraph(record.answer["text"])
+    gains = "".join(f", {gain} {name}" for name, gain in _gains(outcome).items())
+    out.paragraph(_conclusion(record) + gains, "bold")
+
+
+def _gains(outcome: Outcome) -> dict[str, str]:
+    record = outcome.record
+    ratios = {b.gain: record.speedup(record.baseline(b.name)) for b in outcome.task.op.baselines}
+    return {name: f"{ratio:.2f}x" for name, ratio in ratios.items() if name and ratio}
 
 
 def ranked(record: Record) -> list[Result]:
@@ -79,6 +91,7 @@ def ranking_row(record: Record, result: Result) -> dict[str, str]:
         "GB/s": figure(result.gbps) if result.gbps else "",
         "check": passed if result.status is Status.OK else result.status,
         "error/bound": shown(result.error, ".3g" if result.status.failed else ".2f"),
+        "frobenius": shown(result.frobenius, ".1e"),
         "registers": shown(result.registers, "d"),
         "spilled": shown(result.spill_bytes or None, "d"),
     }
@@ -166,7 +179,13 @@ class ProblemTable:
                 *[Column("TFLOPS", right=True, spare=1)] * computes,
                 Column("GB/s", 5, right=True, spare=1 + computes),
                 Column("ratio", right=True),
-                Column("to", 8, spare=2),
+                Column(
+                    "to", max([8, *(len(b.name) for op in ops for b in op.baselines[:1])]), spare=2
+                ),
+                *(
+                    Column(g, 5, right=True)
+                    for g in {b.gain for op in ops for b in op.baselines if b.gain}
+                ),
             ]
         rows = [{"problem": self._name(label)} for label in labels]
         self._table = Table(out, [*columns, Column("check", 6)], rows)
@@ -177,7 +196,7 @@ class ProblemTable:
     def add(self, outcome: Outcome) -> None:
         task = outcome.task
         row = {"bit": str(task.bit), "problem": self._name(task.title.split())}
-        row |= problem_row(outcome.record)
+        row |= problem_row(outcome.record) | _gains(outcome)
         if outcome.unmet and not outcome.record.failures:
             row["check"] = "unmet"
         self._table.row(row, "red" if outcome.verdict == "failed" else None)

@@ -15,21 +15,30 @@ from ckprof.core.op import Op
 from ckprof.core.options import Option
 from ckprof.core.problems import count_problems, expand, masked
 from ckprof.core.settings import Settings
-from ckprof.core.task import Task
+from ckprof.core.task import Aside, Task
 from ckprof.core.values import MAX_PROBLEMS, Switch, quoted
 from ckprof.profiler import npy
-from ckprof.profiler.selection import check_filters
 from ckprof.sweep import document, keys
 from ckprof.sweep.document import Node
+from ckprof.sweep.hipsparselt import source
+from ckprof.sweep.hipsparselt.tasks import tasks as imported_tasks
 
 _SWEEP_KEYS = ("name", "description", "tags", "defaults", "cases", "include", "definitions")
 _CASE_KEYS = ("op", "name", "tags", "sizes", "require")
 
 
-def read_sweeps(paths: Sequence[Path], overrides: Mapping[str, Any]) -> list[Task]:
+def read_sweeps(
+    paths: Sequence[Path], overrides: Mapping[str, Any], aside: Aside | None = None
+) -> list[Task]:
     """`overrides` are the command line's settings, converted."""
-    cases, total = [], 0
+    cases: list[_Case | Task] = []
+    total = 0
     for path in paths:
+        if (theirs := source.documents(path)) is not None:
+            tasks = list(imported_tasks(path.stem, theirs, overrides, aside or Aside()))
+            cases += tasks
+            total += len(tasks)
+            continue
         sweeps = document.read(path)
         if not sweeps:
             raise UsageError(f"{path}:1: the file is empty; a sweep lists its `cases`")
@@ -39,7 +48,10 @@ def read_sweeps(paths: Sequence[Path], overrides: Mapping[str, Any]) -> list[Tas
             if total > MAX_PROBLEMS:
                 raise case.node.error(f"the sweep is past the limit of {MAX_PROBLEMS:,} problems")
     bits = itertools.count()
-    return _told_apart([task for case in cases for task in case.tasks(bits)])
+    groups = (
+        c.tasks(bits) if isinstance(c, _Case) else [replace(c, bit=next(bits))] for c in cases
+    )
+    return _told_apart(list(itertools.chain.from_iterable(groups)))
 
 
 def _cases(sweep: Node, overrides: Mapping[str, Any]) -> Iterator["_Case"]:
@@ -67,6 +79,7 @@ def _cases(sweep: Node, overrides: Mapping[str, Any]) -> Iterator["_Case"]:
 def _options(op_name: str) -> dict[str, Option]:
     """By key. `no_x` is a key wherever --no-x is a flag."""
     options = {**ops.find(op_name).problem.options(), **Settings.options()}
+    options |= {o.alias: o for o in options.values() if o.alias}
     return options | {f"no_{key}": o for key, o in options.items() if isinstance(o.kind, Switch)}
 
 
@@ -128,9 +141,9 @@ class _Case:
                 raise keys.unknown(key, node, [*self.options, *_CASE_KEYS])
             option = self.options[key]
             if option.name in axes:
-                raise node.error(f"both `{option.name}` and `no_{option.name}` are given")
+                raise node.error(f"`{option.name}` is given twice, once as `{key}`")
             values = keys.axis(option, node)
-            axes[option.name] = values if key == option.name else [not v for v in values]
+            axes[option.name] = [not v for v in values] if key == f"no_{option.name}" else values
         return axes
 
     def tasks(self, bits: Iterator[int]) -> list[Task]:
@@ -163,19 +176,15 @@ class _Case:
 
     def _settings(self, axes: Mapping[str, Sequence[Any]]) -> list[Settings]:
         combinations = itertools.product(*axes.values())
-        return [_checked(self._op.name, *zip(axes, each, strict=True)) for each in combinations]
+        return [
+            keys.checked_settings(self._op.name, *zip(axes, each, strict=True))
+            for each in combinations
+        ]
 
 
 def _settings_axes(axes: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
     options = Settings.options()
     return {name: axis for name, axis in axes.items() if name in options and name != "param_mask"}
-
-
-@cache
-def _checked(op_name: str, *values: tuple[str, Any]) -> Settings:
-    settings = Settings(**dict(values))
-    check_filters(ops.find(op_name), settings)
-    return settings
 
 
 def _find_op(case: Node, given: Mapping[str, Node]) -> Op[Any]:

@@ -4,7 +4,7 @@ PyYAML's own loaders would read `010` as eight and `1e-5` as a string, and drop 
 equal keys. Building from its events avoids that, and measures aliases before they are expanded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,42 +50,61 @@ class Node:
 
 def read(path: Path) -> list[Node]:
     """The file's documents. Keys are given with underscores for dashes."""
-    return _Reader().documents(path, ())
+    return _Reader().parse(content_of(path), (path,))
+
+
+def read_joined(text: str, place_of: Callable[[int], tuple[Path, int]]) -> list[Node]:
+    """Text from several files, whose sections may be empty or stand for earlier ones."""
+    return _Reader(place_of).parse(text.encode(), (place_of(1)[0],))
+
+
+def content_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB")
+    return content
+
+
+def check_include(path: Path, chain: tuple[Path, ...], number: int) -> None:
+    if path.exists() and any(map(path.samefile, chain)):
+        raise UsageError(f"include cycle: {' -> '.join(map(str, (*chain, path)))}")
+    if number > MAX_INCLUDES:
+        raise UsageError(f"this is past the limit of {MAX_INCLUDES} includes")
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, place_of: Callable[[int], tuple[Path, int]] | None = None) -> None:
         self._anchors: dict[str, Node] = {}
         self._includes = 0
+        self._place_of = place_of
 
-    def documents(self, path: Path, parents: tuple[Path, ...]) -> list[Node]:
-        try:
-            with path.open("rb") as file:
-                content = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        if len(content) > MAX_BYTES:
-            raise UsageError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB")
-        events, chain = yaml.parse(content, yaml.CBaseLoader), (*parents, path)
+    def _at(self, chain: tuple[Path, ...], line: int) -> Node:
+        return Node(None, *(self._place_of(line) if self._place_of else (chain[-1], line)))
+
+    def parse(self, content: bytes, chain: tuple[Path, ...]) -> list[Node]:
+        events = yaml.parse(content, yaml.CBaseLoader)
         try:
             starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
             nodes = [self._node(next(events), events, chain, 0) for _ in starts]
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            context = (
-                error.context_mark and f", {error.context} from line {error.context_mark.line + 1}"
-            )
+            start = error.context_mark and self._at(chain, error.context_mark.line + 1).line
+            context = start and f", {error.context} from line {start}"
             text = b"".join(content.splitlines()[line - 1 : line]).decode(errors="replace")
             tabs = "; indent with spaces, not tabs" * ("\t" in text)
             cause = f"{error.problem}{context or ''}, at {quoted(text)}{tabs}"
-            raise UsageError(f"{path}:{line}: {cause}") from None
+            raise self._at(chain, line).error(cause) from None
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
-            raise UsageError(f"{path}:{line}: {error.reason}; save the file as UTF-8") from None
+            raise self._at(chain, line).error(f"{error.reason}; save the file as UTF-8") from None
         return [node for node in nodes if node.value is not None]
 
     def _node(self, event: Any, events: Iterator[Any], chain: tuple[Path, ...], depth: int) -> Node:
-        node = Node(None, chain[-1], event.start_mark.line + 1)
+        node = self._at(chain, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             if not (target := self._anchors.get(event.anchor or "")):
                 raise node.error(f"no anchor &{event.anchor} is complete before this line")
@@ -118,7 +137,9 @@ class _Reader:
                 event = next(events)
                 child = self._node(event, events, chain, depth + 1)
                 child.line = line
-                if child.value is None and getattr(event, "value", None) == "":
+                if self._place_of and depth == 0 and key != "Tests":
+                    own.pop(key, None)
+                elif child.value is None and getattr(event, "value", None) == "":
                     hint = "put a space after its colon" if ":" in key else "write null for none"
                     raise child.error(f"{quoted(key)} has no value; {hint}")
                 if key == "<<":
@@ -145,12 +166,9 @@ class _Reader:
         for name in names.items():
             path = chain[-1].parent / name.text("include").replace("\0", "")
             self._includes += 1
-            if path.exists() and any(map(path.samefile, chain)):
-                raise name.error(f"include cycle: {' -> '.join(map(str, (*chain, path)))}")
-            if self._includes > MAX_INCLUDES:
-                raise name.error(f"this is past the limit of {MAX_INCLUDES} includes")
             try:
-                yield from self.documents(path, chain)
+                check_include(path, chain, self._includes)
+                yield from self.parse(content_of(path), (*chain, path))
             except UsageError as error:
                 raise name.error(error) from None
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+from ckprof import ops
 from ckprof.core.device import ARCH
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.op import Op
@@ -12,6 +14,7 @@ from ckprof.core.options import Option
 from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 from ckprof.core.values import MAX_PROBLEMS, Kind, Real, Text, quoted
+from ckprof.profiler.selection import check_filters
 from ckprof.sweep.document import Node
 
 _FIGURES = ("speedup", "tflops", "gbps", "time_us")
@@ -19,6 +22,13 @@ _FIGURES = ("speedup", "tflops", "gbps", "time_us")
 
 def unknown(key: str, node: Node, known: Iterable[str]) -> UsageError:
     return node.error(f"unknown key {quoted(key)}; {suggest(key.lower(), known)}")
+
+
+@cache
+def checked_settings(op_name: str, *values: tuple[str, Any]) -> Settings:
+    settings = Settings(**dict(values))
+    check_filters(ops.find(op_name), settings)
+    return settings
 
 
 def texts(mapping: Mapping[str, Node], key: str) -> list[str]:
@@ -37,7 +47,7 @@ def axis(option: Option, node: Node) -> Sequence[Any]:
         if item.value is None:
             values.append(option.default)
         elif option.name in Settings.options():
-            values.append(_beside_the_file(option, item, _parse(option.kind, option.name, item)))
+            values.append(_beside_the_file(option, item, parse(option.kind, option.name, item)))
         else:
             text = item.text(option.name)
             # As a flag, 24,576 is two sizes. Where it spells a round one, it may be either.
@@ -83,7 +93,7 @@ def _assignments(node: Node) -> list[str]:
 def _repeated(option: Option, node: Node) -> Iterable[Any]:
     keyed = isinstance(node.value, dict)
     items = [replace(node, value=text) for text in _assignments(node)] if keyed else node.items()
-    return (_beside_the_file(option, n, _parse(option.kind, option.name, n)) for n in items)
+    return (_beside_the_file(option, n, parse(option.kind, option.name, n)) for n in items)
 
 
 def _beside_the_file(option: Option, node: Node, value: Any) -> Any:
@@ -97,7 +107,7 @@ def _beside_the_file(option: Option, node: Node, value: Any) -> Any:
     return located(value) if option.name in ("save", "dump") else value
 
 
-def _parse(kind: Kind, key: str, node: Node) -> Any:
+def parse(kind: Kind, key: str, node: Node) -> Any:
     text = node.text(key)
     try:
         return kind.parse(text)
@@ -115,11 +125,9 @@ def _requirement_block(block: Node, op: Op[Any]) -> Iterable[Requirement]:
     given = block.mapping("`require`")
     for key in given.keys() - {*_FIGURES, "arch", "gpu"}:
         raise unknown(key, given[key], [*_FIGURES, "arch", "gpu"])
-    archs = tuple(_parse(ARCH, "arch", n) for n in given["arch"].items()) if "arch" in given else ()
+    archs = tuple(parse(ARCH, "arch", n) for n in given["arch"].items()) if "arch" in given else ()
     gpus = (
-        tuple(_parse(Text("NAME"), "gpu", n) for n in given["gpu"].items())
-        if "gpu" in given
-        else ()
+        tuple(parse(Text("NAME"), "gpu", n) for n in given["gpu"].items()) if "gpu" in given else ()
     )
     limits: list[tuple[str, str | None, Node]] = [
         (figure, None, given[figure]) for figure in _FIGURES[1:] if figure in given
@@ -134,4 +142,4 @@ def _requirement_block(block: Node, op: Op[Any]) -> Iterable[Requirement]:
     if not limits:
         raise block.error(f"`require` sets no limit; {suggest('', _FIGURES)}")
     for figure, baseline, node in limits:
-        yield Requirement(figure, _parse(Real(0), figure, node), baseline, archs, gpus)
+        yield Requirement(figure, parse(Real(0), figure, node), baseline, archs, gpus)

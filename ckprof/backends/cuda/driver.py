@@ -57,6 +57,8 @@ def allow_large_clusters(function: int) -> None:
 @lru_cache(256)
 def encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> bytes:
     element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
+    width = description.box[0] * description.element_bytes
+    swizzle = "CU_TENSOR_MAP_SWIZZLE_" + ("NONE" if width == 16 else f"{width}B")
     result, encoded = driver.cuTensorMapEncodeTiled(
         getattr(driver.CUtensorMapDataType, element),
         3,
@@ -66,7 +68,7 @@ def encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> by
         [driver.cuuint32_t(extent) for extent in (*description.box, 1)],
         [driver.cuuint32_t(1)] * 3,
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        getattr(driver.CUtensorMapSwizzle, swizzle),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

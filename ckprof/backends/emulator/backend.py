@@ -148,7 +148,7 @@ def _encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> b
         not aligned
         or max(stride_bytes) >= 1 << 40
         or max(box) > 256
-        or box[0] * element_bytes != 128
+        or box[0] * element_bytes not in (16, 32, 64, 128)
     ):
         raise InstanceError(Status.UNSUPPORTED, f"the driver would refuse {description}")
     fields = np.array([element_bytes, *extents, *stride_bytes, *box], np.uint64).tobytes()

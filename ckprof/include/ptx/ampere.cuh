@@ -32,15 +32,40 @@ template <bool TRANSPOSE> DEVICE void load_matrices(u32 (&r)[4], u32 row) {
   }
 }
 
-// d (16x8) += a (16 x 32 bytes) * b (32 bytes x 8).
-template <class T> DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#define MMA(shape, type)                                                                 \
-  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "           \
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"         \
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                          \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (is_same<T, f16>) MMA("m16n8k16", "f16");
-  if constexpr (is_same<T, bf16>) MMA("m16n8k16", "bf16");
-  if constexpr (is_same<T, tf32>) MMA("m16n8k8", "tf32");
-#undef MMA
+// Each type's mma: its k, its k when sparse, its name, and the name and register class of its sums.
+#define FOR_EACH_MMA(X)                                              \
+  if constexpr (is_same<T, f16>) X(16, 32, "f16", "f32", "+f");      \
+  if constexpr (is_same<T, bf16>) X(16, 32, "bf16", "f32", "+f");    \
+  if constexpr (is_same<T, tf32>) X(8, 16, "tf32", "f32", "+f");     \
+  if constexpr (is_same<T, e4m3>) X(32, 64, "e4m3", "f32", "+f");    \
+  if constexpr (is_same<T, e5m2>) X(32, 64, "e5m2", "f32", "+f");    \
+  if constexpr (is_same<T, i8>) X(32, 64, "s8", "s32", "+r");
+#define MMA(name, k, type, sum, operands)                                                       \
+  name ".sync.aligned.m16n8k" #k ".row.col." sum "." type "." type "." sum " {%0, %1, %2, %3}," \
+       " {%4, %5, %6, %7}, " operands ";"
+
+// d (16x8) += a (16 x 32 bytes) * b (32 bytes x 8). fp8 needs sm_89.
+template <class T> DEVICE void mma(SumOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+#define DENSE(k, sparse_k, type, sum, class)                                   \
+  asm volatile(MMA("mma", k, type, sum, "{%8, %9}, {%0, %1, %2, %3}")          \
+               : class(d[0]), class(d[1]), class(d[2]), class(d[3])            \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  FOR_EACH_MMA(DENSE)
+#undef DENSE
 }
+
+// The same, twice as deep: a holds the two of every four that `metadata` places.
+template <class T>
+DEVICE void mma(SumOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[4], u32 metadata) {
+#define ORDERED(k, sparse_k, type, sum, class)                                              \
+  asm volatile(MMA("mma.sp::ordered_metadata", sparse_k, type, sum,                         \
+                   "{%8, %9, %10, %11}, {%0, %1, %2, %3}, %12, 0")                          \
+               : class(d[0]), class(d[1]), class(d[2]), class(d[3])                         \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(b[2]), \
+                 "r"(b[3]), "r"(metadata))
+  FOR_EACH_MMA(ORDERED)
+#undef ORDERED
+}
+
+#undef FOR_EACH_MMA
+#undef MMA

@@ -94,6 +94,18 @@ DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, u1
                : "memory");
 }
 
+// The same for a plain run of bytes, in multiples of 16.
+DEVICE void tma_load(u32 to, const void* from, int bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :: "r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+
+DEVICE void tma_multicast(u32 to, const void* from, int bytes, u32 barrier, u16 ranks) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               ".multicast::cluster [%0], [%1], %2, [%3], %4;"
+               :: "r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"(ranks) : "memory");
+}
+
 // Each store is a group of its own.
 DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
@@ -112,9 +124,14 @@ DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" 
 // ---- Registers
 
 // Stores four 8x8 matrices of 16-bit elements. Lane l points at row l % 8 of matrix l / 8.
-DEVICE void store_matrices(u32 row, u32 r0, u32 r1, u32 r2, u32 r3) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :: "r"(row), "r"(r0), "r"(r1), "r"(r2), "r"(r3) : "memory");
+template <bool TRANSPOSE> DEVICE void store_matrices(u32 row, const u32* r) {
+  if constexpr (TRANSPOSE) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(row), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(row), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");
+  }
 }
 
 template <int REGISTERS> DEVICE void shrink_registers() {

@@ -25,6 +25,14 @@ template <class T> DEVICE float2 unpack_pair(u32 pair) {
   return x;
 }
 
+// Rounds to nearest even, and saturates. NaN becomes 0.
+template <class T> DEVICE int round_to(float x) {
+  int rounded;
+  if constexpr (is_same<T, i8>) asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+  else asm("cvt.rni.s32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+  return rounded;
+}
+
 // Rounds each sum once, to nearest even.
 template <class T> DEVICE u32 add_pairs(u32 left, u32 right) {
   u32 sums;

@@ -12,9 +12,12 @@ template <int PENDING> DEVICE void wgmma_wait() {
 }
 
 // Keeps the compiler from moving a use of the accumulators above the wait for them.
-template <int COUNT> DEVICE void wgmma_claim(float (&d)[COUNT]) {
+template <class Sum, int COUNT> DEVICE void wgmma_claim(Sum (&d)[COUNT]) {
 #pragma unroll
-  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(d[i]) :: "memory");
+  for (int i = 0; i < COUNT; ++i) {
+    if constexpr (is_same<Sum, int>) asm volatile("" : "+r"(d[i]) :: "memory");
+    else asm volatile("" : "+f"(d[i]) :: "memory");
+  }
 }
 
 // Inline PTX names every register. These list all but the first, for each n.
@@ -34,34 +37,47 @@ template <int COUNT> DEVICE void wgmma_claim(float (&d)[COUNT]) {
   X(109) X(110) X(111) X(112) X(113) X(114) X(115) X(116) X(117) X(118) X(119) X(120) X(121)  \
   X(122) X(123) X(124) X(125) X(126) X(127)
 #define PLACEHOLDER(i) ", %" #i
-#define OPERAND(i) , "+f"(d[i])
+#define OPERAND_f(i) , "+f"(d[i])
+#define OPERAND_r(i) , "+r"(d[i])
 
-#define WGMMA(n, k_and_types, descriptors, accumulate_flag, transposes)                       \
-  asm volatile("{ .reg .pred add; setp.ne.b32 add, " accumulate_flag ", 0;"                   \
-               "  wgmma.mma_async.sync.aligned.m64n" #n k_and_types                           \
-               " {%0" REGISTERS_##n(PLACEHOLDER) "}, " descriptors ", add, 1, 1" transposes "; }" \
-               : "+f"(d[0]) REGISTERS_##n(OPERAND)                                            \
-               : "l"(a), "l"(b), "r"(int(accumulate)), "n"(int(!K_MAJOR_A)), "n"(int(!K_MAJOR_B)))
+#define WGMMA(n, sparse, k_and_types, class, operands, flag, options)                         \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag ", 0;"                              \
+               "  wgmma.mma_async" sparse ".sync.aligned.m64n" #n k_and_types                 \
+               " {%0" REGISTERS_##n(PLACEHOLDER) "}, " operands ", add" options "; }"         \
+               : "+" #class(d[0]) REGISTERS_##n(OPERAND_##class)                              \
+               : "l"(a), "l"(b), "r"(metadata), "r"(int(accumulate)), "n"(int(!K_MAJOR_A)),   \
+                 "n"(int(!K_MAJOR_B)))
 
-// The last three arguments number the operands that follow the n / 2 accumulators.
-#define WGMMA_FOR(n, descriptors, flag, transposes)                                           \
-  if constexpr (COUNT == n / 2 && is_same<T, f16>)                                            \
-    WGMMA(n, "k16.f32.f16.f16", descriptors, flag, transposes);                               \
-  if constexpr (COUNT == n / 2 && is_same<T, bf16>)                                           \
-    WGMMA(n, "k16.f32.bf16.bf16", descriptors, flag, transposes);                             \
-  if constexpr (COUNT == n / 2 && is_same<T, tf32>)                                           \
-    WGMMA(n, "k8.f32.tf32.tf32", descriptors, flag, "");
+#define WGMMA_TYPES(n, sparse, k16, k8, operands, flag, transposes)                           \
+  if constexpr (is_same<T, f16>)                                                              \
+    WGMMA(n, sparse, k16 ".f32.f16.f16", f, operands, flag, ", 1, 1" transposes);             \
+  if constexpr (is_same<T, bf16>)                                                             \
+    WGMMA(n, sparse, k16 ".f32.bf16.bf16", f, operands, flag, ", 1, 1" transposes);           \
+  if constexpr (is_same<T, e4m3>)                                                             \
+    WGMMA(n, sparse, k8 ".f32.e4m3.e4m3", f, operands, flag, ", 1, 1");                       \
+  if constexpr (is_same<T, e5m2>)                                                             \
+    WGMMA(n, sparse, k8 ".f32.e5m2.e5m2", f, operands, flag, ", 1, 1");                       \
+  if constexpr (is_same<T, i8>) WGMMA(n, sparse, k8 ".s32.s8.s8", r, operands, flag, "");
+
+// The arguments after n number the operands that follow the n / 2 accumulators.
+#define WGMMA_FOR(n, descriptors, metadata, flag, transposes)                                 \
+  if constexpr (COUNT == n / 2 && IS_SPARSE) {                                                \
+    WGMMA_TYPES(n, ".sp", "k32", "k64", descriptors metadata ", 0", flag, transposes)         \
+  } else if constexpr (COUNT == n / 2) {                                                      \
+    WGMMA_TYPES(n, "", "k16", "k32", descriptors, flag, transposes)                           \
+    if constexpr (is_same<T, tf32>) WGMMA(n, "", "k8.f32.tf32.tf32", f, descriptors, flag, ", 1, 1"); \
+  }
 
 // Starts d (64 x 2 COUNT) = a (64 x 32 bytes) * b (32 bytes x 2 COUNT), plus d if `accumulate`.
 // a and b are descriptors of shared memory. Only 16-bit operands may be other than k-major.
-template <class T, bool K_MAJOR_A, bool K_MAJOR_B, int COUNT>
-DEVICE void wgmma(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {
+// A sparse a holds the two of every four that `metadata` places, and b is twice as deep.
+template <class T, bool K_MAJOR_A, bool K_MAJOR_B, bool IS_SPARSE, int COUNT>
+DEVICE void wgmma(SumOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumulate) {
   static_assert(COUNT % 32 == 0 && COUNT <= 128, "n is 64, 128, 192 or 256");
-  WGMMA_FOR(64, "%32, %33", "%34", ", %35, %36")
-  WGMMA_FOR(128, "%64, %65", "%66", ", %67, %68")
-  WGMMA_FOR(192, "%96, %97", "%98", ", %99, %100")
-  WGMMA_FOR(256, "%128, %129", "%130", ", %131, %132")
+  WGMMA_FOR(64, "%32, %33", ", %34", "%35", ", %36, %37")
+  WGMMA_FOR(128, "%64, %65", ", %66", "%67", ", %68, %69")
+  WGMMA_FOR(192, "%96, %97", ", %98", "%99", ", %100, %101")
+  WGMMA_FOR(256, "%128, %129", ", %130", "%131", ", %132, %133")
 }
 
 #undef PLACEHOLDER
-#undef OPERAND

@@ -12,7 +12,7 @@ from ckprof.core.errors import UsageError
 from ckprof.core.op import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.options import option
 from ckprof.core.tensor import Content, Role, Tensor
-from ckprof.core.values import Integer, Real, Switch, types
+from ckprof.core.values import STRIDE, Integer, Real, Switch, types
 
 _TYPES = types(DType.FP16, DType.BF16, DType.FP32)
 _CHUNK = 1 << 18  # elements
@@ -30,9 +30,7 @@ class Layernorm(Problem):
     rms: bool = option(False, Switch(), "Take the mean as zero, as RMSNorm does.")
     stats: bool = option(False, Switch(), "Also write each row's mean and inv_std, in fp32.")
     write_sum: bool = option(False, Switch(), "Also write s = x + residual.")
-    row_stride: int | None = option(
-        None, Integer(0, 2**48), "Elements between rows.  [default: tight]"
-    )
+    row_stride: int | None = option(None, STRIDE, "Elements between rows.  [default: tight]")
     weight_dtype: DType | None = option(None, _TYPES, "Of gamma and beta.  [default: --dtype]")
     out_dtype: DType | None = option(None, _TYPES, "Of y.  [default: --dtype]")
 
@@ -44,8 +42,7 @@ class Layernorm(Problem):
         # Values equal to their defaults become None, so that a problem has one form.
         usual = {"row_stride": self.n, "weight_dtype": self.dtype, "out_dtype": self.dtype}
         for name, value in usual.items():
-            if getattr(self, name) == value:
-                object.__setattr__(self, name, None)
+            self._unset_if(name, value)
 
     def tensors(self) -> Sequence[Tensor]:
         rows = partial(Tensor, shape=(self.m, self.n), row_stride=self.row_stride)

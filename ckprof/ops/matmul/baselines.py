@@ -1,27 +1,34 @@
 """What a product is measured against."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ckprof.core.device import Device
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.op import Baseline, Variant
-from ckprof.core.plan import Launch, Plan, ceil_div
-from ckprof.ops.matmul import cublaslt
+from ckprof.core.op import STANDARD, Baseline, Variant
+from ckprof.core.plan import WORKSPACE, Launch, LibraryCall, Plan, ceil_div, round_up
+from ckprof.ops.matmul import cublaslt, cusparselt
+from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.problem import Gemm
 from ckprof.ops.matmul.product import Product
-from ckprof.ops.matmul.reference import UNFUSED
+from ckprof.ops.matmul.reference import SHORT_SUMS, UNFUSED
+from ckprof.ops.sparsity.patches import Patches
 
 _PASS_SOURCE = Path(__file__).with_name("unfused.cu")
 _PASS_ROWS, _PASS_THREADS = 4, 128
 
 
-def _vendor_variants(product: Product, device: Device) -> list[Variant]:
+def _require_work(library: str, product: Product, device: Device) -> None:
     if device.emulated:
-        raise InstanceError(Status.UNSUPPORTED, "cuBLASLt needs a GPU")
+        raise InstanceError(Status.UNSUPPORTED, f"{library} needs a GPU")
     if product.k == 0:
         raise InstanceError(Status.UNSUPPORTED, "there is no product to sum")
+
+
+def _cublaslt_variants(product: Product, device: Device) -> list[Variant]:
+    _require_work("cuBLASLt", product, device)
     return [
         Variant(plan, {"algorithm": index, "version": cublaslt.version()})
         for index, plan in enumerate(cublaslt.plans(product))
@@ -29,18 +36,21 @@ def _vendor_variants(product: Product, device: Device) -> list[Variant]:
 
 
 def _fused(problem: Gemm, device: Device) -> Sequence[Variant]:
-    return _vendor_variants(problem.product, device)
+    return _cublaslt_variants(problem.product, device)
 
 
 def _unfused_bounds(problem: Gemm) -> Sequence[str]:
-    return [UNFUSED] if problem.product.bias or problem.product.activation != "none" else []
+    """An int8 product would saturate early, and a step has no slope to bound the rounding by."""
+    p = problem.product
+    has_pass = p.bias or p.activation.name != "none"
+    return [UNFUSED] if has_pass and not p.dtype.is_integer and not p.activation.has_step else []
 
 
 def _unfused(problem: Gemm, device: Device) -> Sequence[Variant]:
     p = problem.product
     if not _unfused_bounds(problem):
         return ()
-    products = _vendor_variants(replace(p, bias=None, activation="none"), device)
+    products = _cublaslt_variants(replace(p, bias=None, activation=Activation()), device)
     finish = epilogue_pass(replace(p, alpha=1.0, beta=0.0, c=None))
     return [
         Variant(Plan((*v.plan.steps, finish), (), v.plan.workspace_bytes), v.params, UNFUSED)
@@ -48,9 +58,46 @@ def _unfused(problem: Gemm, device: Device) -> Sequence[Variant]:
     ]
 
 
+def prune_into_workspace(p: Product) -> Launch:
+    a = p.a.tensor
+    return Patches(256, 16, 1).launch("strip", not p.a.transposed, a, replace(a, name=WORKSPACE))
+
+
+def _sparse_bounds(problem: Gemm) -> Sequence[str]:
+    return [SHORT_SUMS] if problem.dtype.is_fp8 else []
+
+
+def _cusparselt(problem: Gemm, device: Device) -> Sequence[Variant]:
+    p = problem.product
+    _require_work("cuSPARSELt", p, device)
+    plan = cusparselt.plan(p, p.a.tensor.span_bytes)
+    plan = replace(plan, setup=(prune_into_workspace(p), *plan.setup))
+    (bound,) = _sparse_bounds(problem) or [STANDARD]
+    return [Variant(plan, {"version": cusparselt.version()}, bound)]
+
+
+def _dense(problem: Gemm, device: Device) -> Sequence[Variant]:
+    """cuBLASLt on the pruned operand, zeros and all."""
+    p = problem.product
+    start = round_up(p.a.tensor.span_bytes, 1024)
+
+    def call(
+        run: Callable[[Mapping[str, int], int], None], at: Mapping[str, int], stream: int
+    ) -> None:
+        run({**at, p.a.tensor.name: at[WORKSPACE], WORKSPACE: at[WORKSPACE] + start}, stream)
+
+    def on_pruned(plan: Plan) -> Plan:
+        steps = (
+            LibraryCall(partial(call, s.function)) for s in plan.steps if isinstance(s, LibraryCall)
+        )
+        return Plan(tuple(steps), (prune_into_workspace(p),), start + plan.workspace_bytes)
+
+    return [replace(v, plan=on_pruned(v.plan)) for v in _cublaslt_variants(p, device)]
+
+
 def epilogue_pass(p: Product) -> Launch:
     kernel = p.kernel(_PASS_SOURCE, "epilogue_pass", block_rows=_PASS_ROWS, threads=_PASS_THREADS)
-    columns = _PASS_THREADS * 16 // p.d.dtype.size
+    columns = _PASS_THREADS * 16 // p.out_dtype.size
     grid = (p.tiles(_PASS_ROWS, columns),)
     return Launch(kernel, grid, (_PASS_THREADS,), (p.argument, ceil_div(p.n, columns)))
 
@@ -58,4 +105,8 @@ def epilogue_pass(p: Product) -> Launch:
 BASELINES = (
     Baseline("cublaslt", _fused, cublaslt.version),
     Baseline("unfused", _unfused, bounds=_unfused_bounds),
+)
+SPARSE_BASELINES = (
+    Baseline("cusparselt", _cusparselt, cusparselt.version, _sparse_bounds),
+    Baseline("cublaslt", _dense, gain="dense"),
 )

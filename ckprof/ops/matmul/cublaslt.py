@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Mapping
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -11,17 +10,15 @@ from ckprof.core.dtypes import DType
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import WORKSPACE, LibraryCall, Plan
 from ckprof.core.tensor import Tensor
-from ckprof.ops.matmul.product import Product, batch_stride
-from ckprof.ops.vendor import library
+from ckprof.ops.matmul.product import Product, batch_stride, bias_stride
+from ckprof.ops.vendor import DATA_TYPES, library, refusal, set_attribute
 
 _MAX_ALGORITHMS = 64  # more than the heuristic ever offers
 _MAX_WORKSPACE = 64 << 20
-_DATA_TYPES = {DType.FP32: 0, DType.TF32: 0, DType.FP16: 2, DType.BF16: 14}  # cudaDataType
 _EPILOGUES = {
-    ("none", False): "DEFAULT",
-    ("none", True): "BIAS",
-    ("gelu", False): "GELU",
-    ("gelu", True): "GELU_BIAS",
+    "none": ("DEFAULT", "BIAS"),
+    "gelu": ("GELU", "GELU_BIAS"),
+    "relu": ("RELU", "RELU_BIAS"),
 }
 
 
@@ -36,14 +33,28 @@ def version() -> int:
 
 def plans(product: Product) -> list[Plan]:
     """One plan for each algorithm that the heuristic offers, in its order."""
-    errors = library("cublasLt").cuBLASLtError
-    try:
-        found = _Matmul(product).plans()
-    except errors as error:
-        raise InstanceError(Status.UNSUPPORTED, f"cuBLASLt refuses it: {error}") from None
+    p = product.with_d_row_major()
+    if lack := _lacks(p):
+        raise InstanceError(Status.UNSUPPORTED, f"cuBLASLt has no {lack}")
+    with refusal("cuBLASLt", library("cublasLt").cuBLASLtError):
+        found = _Matmul(p).plans()
     if not found:
         raise InstanceError(Status.UNSUPPORTED, "cuBLASLt has no algorithm for it")
     return found
+
+
+def _lacks(p: Product) -> str | None:
+    if p.gate or p.alphas:
+        return "gate" if p.gate else "alpha vector in this form"
+    if p.activation.name not in _EPILOGUES or p.activation.arg1 != 1:
+        return f"such {p.activation.name}"
+    if p.bias and p.by_row:
+        return "bias across the contiguous axis of d"
+    if p.c and p.c.transposed:
+        return "c in another order than d"
+    if p.out_dtype is DType.INT32 and (p.alpha % 1 or p.beta % 1):
+        return "fractional alpha or beta for int32"
+    return None
 
 
 class _Matmul:
@@ -54,24 +65,31 @@ class _Matmul:
 
         self._product = p
         self._lt, self._handle = library("cublasLt"), _handle()
-        tf32 = p.a.tensor.dtype is DType.TF32
-        compute = ComputeType.COMPUTE_32F_FAST_TF32 if tf32 else ComputeType.COMPUTE_32F
-        self._operation = self._create("matmul_desc", compute, _DATA_TYPES[DType.FP32])
-        self._describe("TRANSA", np.int32(p.b.k_major))
-        self._describe("TRANSB", np.int32(not p.a.k_major))
-        epilogue = self._lt.Epilogue[_EPILOGUES[p.activation, p.bias is not None]]
+        compute = {DType.TF32: "32F_FAST_TF32", DType.INT8: "32I"}.get(p.dtype, "32F")
+        scale = DType.INT32 if p.out_dtype is DType.INT32 else DType.FP32
+        self._operation = self._create(
+            "matmul_desc", ComputeType[f"COMPUTE_{compute}"], DATA_TYPES[scale]
+        )
+        self._describe("TRANSA", np.int32(p.b.transposed))
+        self._describe("TRANSB", np.int32(p.a.transposed))
+        epilogue = self._lt.Epilogue[_EPILOGUES[p.activation.name][p.bias is not None]]
         self._describe("EPILOGUE", np.uint32(epilogue))
         if p.bias:
             self._describe("BIAS_POINTER", np.uint64(256))  # the heuristic reads its alignment
-        self._tensors = p.b.tensor, p.a.tensor, p.c or p.d, p.d
+            self._describe("BIAS_BATCH_STRIDE", np.int64(bias_stride(p.bias)))
+            if p.bias.dtype is not p.out_dtype or p.dtype.is_fp8:
+                self._describe("BIAS_DATA_TYPE", np.int32(DATA_TYPES[p.bias.dtype]))
+        self._tensors = [matrix.tensor for matrix in (p.b, p.a, p.c or p.d, p.d)]
         self._layouts = [self._layout(tensor) for tensor in self._tensors]
-        self._scales = np.array([p.alpha, p.beta], np.float32)
+        self._scales = np.array([p.alpha, p.beta]).astype(scale.numpy)
 
     def plans(self) -> list[Plan]:
         lt = self._lt
         preference = self._create("matmul_preference")
         limit = lt.MatmulPreferenceAttribute.MAX_WORKSPACE_BYTES
-        _set(lt.matmul_preference_set_attribute, preference, limit, np.uint64(_MAX_WORKSPACE))
+        set_attribute(
+            lt.matmul_preference_set_attribute, preference, limit, value=np.uint64(_MAX_WORKSPACE)
+        )
         self._found = np.zeros(_MAX_ALGORITHMS, lt.matmul_heuristic_result_dtype)
         count = np.zeros(1, np.int32)
         lt.matmul_algo_get_heuristic(
@@ -89,13 +107,11 @@ class _Matmul:
             self._describe("BIAS_POINTER", np.uint64(at["bias"]))
         b, a, c, d = zip((at[t.name] for t in self._tensors), self._layouts, strict=True)
         alpha = self._scales.ctypes.data
-        try:
+        with refusal("cuBLASLt", self._lt.cuBLASLtError):
             self._lt.matmul(
                 *(self._handle, self._operation, alpha, *b, *a, alpha + 4, *c, *d),
                 *(algorithm, at.get(WORKSPACE, 0), workspace, stream),
             )
-        except self._lt.cuBLASLtError as error:
-            raise InstanceError(Status.UNSUPPORTED, f"cuBLASLt refuses it: {error}") from None
 
     def _create(self, kind: str, *arguments: int) -> int:
         created: int = getattr(self._lt, f"{kind}_create")(*arguments)
@@ -104,18 +120,15 @@ class _Matmul:
 
     def _describe(self, attribute: str, value: np.generic) -> None:
         key = self._lt.MatmulDescAttribute[attribute]
-        _set(self._lt.matmul_desc_set_attribute, self._operation, key, value)
+        set_attribute(self._lt.matmul_desc_set_attribute, self._operation, key, value=value)
 
     def _layout(self, tensor: Tensor) -> int:
         _, rows, columns = tensor.extents
-        data_type = _DATA_TYPES[tensor.dtype]
+        data_type = DATA_TYPES[tensor.dtype]
         layout = self._create("matrix_layout", data_type, columns, rows, tensor.strides[1])
         setter, attributes = self._lt.matrix_layout_set_attribute, self._lt.MatrixLayoutAttribute
-        _set(setter, layout, attributes.BATCH_COUNT, np.int32(self._product.batches))
-        _set(setter, layout, attributes.STRIDED_BATCH_OFFSET, np.int64(batch_stride(tensor)))
+        set_attribute(setter, layout, attributes.BATCH_COUNT, value=np.int32(self._product.batches))
+        set_attribute(
+            setter, layout, attributes.STRIDED_BATCH_OFFSET, value=np.int64(batch_stride(tensor))
+        )
         return layout
-
-
-def _set(setter: Any, handle: int, attribute: int, value: np.generic) -> None:
-    held = np.array(value)
-    setter(handle, attribute, held.ctypes.data, held.nbytes)

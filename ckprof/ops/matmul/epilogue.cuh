@@ -1,4 +1,4 @@
-// The one epilogue: d = activation(alpha * sum + beta * c + bias), in float.
+// The one epilogue: x = activation(alpha * sum + beta * c + bias), then gate * x + gate, in float.
 //
 // Its class is chosen at compile time. PLAIN and BIAS_GELU have no branch; GENERAL reads its
 // options at run time, so that any number of combinations cost one compilation.
@@ -9,14 +9,15 @@
 enum class Epilogue { PLAIN, BIAS_GELU, GENERAL };
 constexpr Epilogue EPILOGUE_CLASS = Epilogue::EPILOGUE;
 
-// The bias of N adjacent columns; zero where there is none.
-template <int N> DEVICE Packed<Output, N> load_bias(const Product& p, int column) {
+// The bias of N adjacent columns, or BY_ROW of N adjacent rows; zero where there is none.
+template <int N> DEVICE Packed<Bias, N> load_bias(const Product& p, Origin at) {
   if (EPILOGUE_CLASS == Epilogue::PLAIN || !p.bias) return {};
-  return load_clipped<N>(p.bias + column, p.n - column);
+  const int first = BY_ROW ? at.row : at.column;
+  return load_clipped<N>(p.bias + (SPARSE ? at.batch * p.bias_stride : 0) + first, (BY_ROW ? p.m : p.n) - first);
 }
 
-// The form in which `finish` takes a bias. It is made once for all the rows that share it.
-template <int N> DEVICE void widen_bias(const Packed<Output, N>& loaded, float (&bias)[N]) {
+// The form in which `finish` takes a bias. It is made once for all the sums that share it.
+template <int N> DEVICE void widen_bias(const Packed<Bias, N>& loaded, float (&bias)[N]) {
   unpack(loaded, bias);
   if constexpr (EPILOGUE_CLASS == Epilogue::BIAS_GELU) {
 #pragma unroll
@@ -24,41 +25,77 @@ template <int N> DEVICE void widen_bias(const Packed<Output, N>& loaded, float (
   }
 }
 
-// Turns N sums into outputs. Sum i has the bias `bias_of(i)`, and lies at `place_of(i)`, which
-// may be outside d.
-template <int N, class BiasOf, class PlaceOf>
-DEVICE void finish(const Product& p, float (&x)[N], BiasOf bias_of, PlaceOf place_of) {
+template <int N> DEVICE void activate(const Product& p, float (&all)[N]) {
+  auto apply = [&](auto function) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    if constexpr (EPILOGUE_CLASS == Epilogue::PLAIN) {
-      x[i] *= p.alpha;
-    } else if constexpr (EPILOGUE_CLASS == Epilogue::BIAS_GELU) {
-      x[i] = gelu_of_half<FAST_MATH>(fmaf(x[i], 0.5f * p.alpha, bias_of(i)));
-    } else {
-      x[i] = fmaf(x[i], p.alpha, bias_of(i));
-    }
-  }
-  if constexpr (EPILOGUE_CLASS == Epilogue::GENERAL) {
-    if (p.c.data) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const Origin at = place_of(i);
-        if (at.row >= p.m || at.column >= p.n) continue;
-        x[i] = fmaf(load_float(p.c.at(at.batch, at.row, at.column)), p.beta, x[i]);
-      }
-    }
-    if (p.activation == Activation::GELU) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) x[i] = gelu_of_half<FAST_MATH>(0.5f * x[i]);
-    }
+    for (float& x : all) x = function(x);
+  };
+  const float first = p.argument_1, second = p.argument_2;
+  switch (p.activation) {
+    case Activation::NONE: return;
+    case Activation::GELU: return apply([&](float x) { return first * gelu_of_half<FAST_MATH>(0.5f * x); });
+    case Activation::RELU: return apply([](float x) { return x < 0 ? 0 : x; });
+    case Activation::ABS: return apply([](float x) { return fabsf(x); });
+    case Activation::SIGMOID: return apply([](float x) { return __fdividef(1, 1 + __expf(-x)); });
+    case Activation::LEAKYRELU: return apply([&](float x) { return x > 0 ? x : first * x; });
+    case Activation::CLIPPEDRELU: return apply([&](float x) { return fminf(x > first ? x : 0, second); });
+    case Activation::TANH:
+      return apply([&](float x) { return second * (FAST_MATH ? tanh_approx(first * x) : tanhf(first * x)); });
   }
 }
 
-// Finishes the sums of N adjacent columns, and stores those that lie inside d.
-template <int N>
-DEVICE void finish_and_store(const Product& p, float (&x)[N], const float (&bias)[N], Origin at) {
-  if (at.row >= p.m) return;
-  finish(p, x, [&](int i) { return bias[i]; },
-         [&](int i) { return Origin{at.batch, at.row, at.column + i}; });
-  store_clipped(p.d.at(at.batch, at.row, at.column), x, p.n - at.column);
+// Turns N sums into outputs. Sum i has the bias `bias_of(i)`, and lies at `place_of(i)`, which
+// may be outside d.
+template <int N, class BiasOf, class PlaceOf>
+DEVICE Packed<Output, N> finish(const Product& p, const Sum (&sums)[N], BiasOf bias_of, PlaceOf place_of) {
+  float x[N];
+  // What lies outside d reads the nearest element, which costs less than a branch.
+  auto each = [&](auto update) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const Origin at = place_of(i);
+      x[i] = update(i, at.batch, min(at.row, p.m - 1), min(at.column, p.n - 1));
+    }
+  };
+  if constexpr (EPILOGUE_CLASS == Epilogue::PLAIN && is_same<Output, int>) {
+    return pack<int>(sums);  // alpha is 1, and a float would drop their low bits
+  } else if constexpr (EPILOGUE_CLASS == Epilogue::PLAIN) {
+    each([&](int i, auto...) { return sums[i] * p.alpha; });
+  } else if constexpr (EPILOGUE_CLASS == Epilogue::BIAS_GELU) {
+    each([&](int i, auto...) { return gelu_of_half<FAST_MATH>(fmaf(sums[i], 0.5f * p.alpha, bias_of(i))); });
+  } else {
+    // Only sparse products have alphas and gates, and dense ones compile sooner without them.
+    if (SPARSE && p.alphas) {
+      each([&](int i, int, int row, int column) { return fmaf(sums[i], p.alphas[BY_ROW ? row : column], bias_of(i)); });
+    } else {
+      each([&](int i, auto...) { return fmaf(sums[i], p.alpha, bias_of(i)); });
+    }
+    if (p.c.data) each([&](int i, auto... at) { return fmaf(load_float(p.c.at(at...)), p.beta, x[i]); });
+    activate(p, x);
+    if (SPARSE && p.gate.data) {
+      each([&](int i, auto... at) {
+        const float gate = load_float(p.gate.at(at...));
+        return fmaf(gate, x[i], gate);
+      });
+    }
+  }
+  return pack<Output>(x);
 }
+
+// N elements that are adjacent in d's memory, from `at`.
+template <int N> struct Run {
+  static constexpr int BIASES = bool(BY_ROW) == bool(D_TRANSPOSED) ? N : 1;
+  float bias[BIASES];
+
+  // It serves every run that starts in the same column, or BY_ROW in the same row.
+  DEVICE void fetch_bias(const Product& p, Origin at) { widen_bias(load_bias<BIASES>(p, at), bias); }
+
+  DEVICE void finish_and_store(const Product& p, const Sum (&sums)[N], Origin at) const {
+    if (at.row >= p.m || at.column >= p.n) return;
+    const auto outputs = finish(p, sums, [&](int i) { return bias[i % BIASES]; }, [&](int i) {
+      return Origin{at.batch, at.row + i * D_TRANSPOSED, at.column + i * !D_TRANSPOSED};
+    });
+    if constexpr (D_TRANSPOSED) store_clipped(p.d.at(at.batch, at.column, at.row), outputs, p.m - at.row);
+    else store_clipped(p.d.at(at.batch, at.row, at.column), outputs, p.n - at.column);
+  }
+};

@@ -9,7 +9,7 @@ from ckprof.core.dtypes import DType
 from ckprof.core.op import Instance
 from ckprof.core.plan import Launch, Plan
 from ckprof.ops.matmul.problem import Gemm
-from ckprof.ops.matmul.product import misalignment
+from ckprof.ops.matmul.product import misalignment, slab_bytes
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 
@@ -37,10 +37,6 @@ class Mma(Instance[Gemm]):
         return self.tile_m // self.warp_m * (self.tile_n // self.warp_n) * 32
 
     @property
-    def shared_bytes(self) -> int:
-        return self.stages * (self.tile_m + self.tile_n) * self.k_bytes
-
-    @property
     def is_legal(self) -> bool:
         """Threads cover whole rows of each operand in any layout, and the ring holds d's rows."""
         extents = self.tile_m, self.tile_n
@@ -48,7 +44,7 @@ class Mma(Instance[Gemm]):
         return (
             self.threads * self.vector_bytes >= max(extents) * min(self.vector_bytes, 4)
             and all(e * self.k_bytes % (self.threads * self.vector_bytes) == 0 for e in extents)
-            and strips <= self.shared_bytes
+            and strips <= self.stages * sum(extents) * self.k_bytes
         )
 
     def unsupported(self, problem: Gemm, arch: str) -> str | None:
@@ -56,15 +52,18 @@ class Mma(Instance[Gemm]):
             return "tensor cores would round fp32; --dtype tf32 allows that"
         if self.vector_bytes < problem.dtype.size:
             return f"its loads are narrower than one {problem.dtype} element"
-        p = problem.product
-        return misalignment(self.vector_bytes, p.a.tensor, p.b.tensor)
+        if problem.dtype.is_fp8 and arch in ("sm_80", "sm_86", "sm_87"):
+            return "tensor cores take fp8 from sm_89 on"
+        return misalignment(self.vector_bytes, *problem.product.dense_operands)
 
     def plan(self, problem: Gemm, device: Device) -> Plan:
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_mma", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)
         arguments = p.argument, p.band(self.tile_n)
-        return Plan((Launch(kernel, grid, (self.threads,), arguments, self.shared_bytes),))
+        a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else self.k_bytes
+        shared_bytes = self.stages * (self.tile_m * a_row_bytes + self.tile_n * self.k_bytes)
+        return p.plan(Launch(kernel, grid, (self.threads,), arguments, shared_bytes))
 
 
 def _tile(
@@ -93,4 +92,12 @@ INSTANCES = (
     *_tile((64, 64), (32, 32), {128: 4}, [16]),
     *_tile((64, 64), (32, 32), {64: 3}, [4, 2]),
     *_tile((32, 64), (16, 32), {128: 6}, [16]),
+)
+# A slab is 64 rows high and 128 bytes deep.
+SPARSE_INSTANCES = (
+    *_tile((256, 128), (64, 64), {128: 4}, [16]),
+    *_tile((256, 64), (64, 32), {128: 3}, [16]),
+    *_tile((128, 128), (64, 32), {128: 3}, [16]),
+    *_tile((128, 64), (64, 32), {128: 4}, [16]),
+    *_tile((64, 64), (32, 32), {128: 3}, [16, 4]),
 )

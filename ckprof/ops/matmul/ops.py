@@ -1,9 +1,11 @@
 from ckprof.core.op import Op
 from ckprof.ops.matmul import mma, simt, wgmma
-from ckprof.ops.matmul.baselines import BASELINES
+from ckprof.ops.matmul.baselines import BASELINES, SPARSE_BASELINES
 from ckprof.ops.matmul.problem import Gemm, GemmFastGelu
+from ckprof.ops.matmul.sparse_problem import Spmm
 
 _INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES)
+_SPARSE_INSTANCES = (*wgmma.SPARSE_INSTANCES, *mma.SPARSE_INSTANCES, *simt.SPARSE_INSTANCES)
 
 # The projections and feed-forward layers of BERT base and large, for 1 and 64 sequences of 384.
 _BERT = tuple(
@@ -12,8 +14,20 @@ _BERT = tuple(
     for hidden in (768, 1024)
     for n, k in ((hidden, hidden), (hidden, 3 * hidden), (hidden, 4 * hidden), (4 * hidden, hidden))
 )
+_SPARSE_SIZES = tuple(
+    {"m": m, "n": n, "k": k}
+    for m, n, k in ((128,) * 3, (1024,) * 3, (4096,) * 3, (3072, 49152, 768), (4096, 512, 4096))
+)
 
 OPS = (
     Op("gemm", "--m 4096 --n 4096 --k 4096 --layout NT", Gemm, _INSTANCES, _BERT, BASELINES),
     Op("gemm-fastgelu", "--m 49152 --n 3072", GemmFastGelu, _INSTANCES, _BERT, BASELINES),
+    Op(
+        "spmm",
+        "--m 4096 --n 4096 --k 4096 --bias --activation gelu",
+        Spmm,
+        _SPARSE_INSTANCES,
+        _SPARSE_SIZES,
+        SPARSE_BASELINES,
+    ),
 )

@@ -1,9 +1,12 @@
 """The problems of `gemm` and `gemm-fastgelu`."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
@@ -11,26 +14,34 @@ from ckprof.core.op import Chunk, Problem, Sample
 from ckprof.core.options import option
 from ckprof.core.plan import round_up
 from ckprof.core.tensor import Content, Role, Tensor
-from ckprof.core.values import Choice, Integer, Real, Switch, types
+from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
 from ckprof.ops.matmul import reference
-from ckprof.ops.matmul.product import ACTIVATIONS, Operand, Product
+from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
+from ckprof.ops.matmul.product import Matrix, Product
 
-_STRIDE = Integer(0, 2**48)
 _ACTIVATION = Choice(ACTIVATIONS, {"fastgelu": "gelu"})
+_OUTPUTS = {  # by input type; the first is the default
+    DType.FP16: (DType.FP16,),
+    DType.BF16: (DType.BF16,),
+    DType.FP32: (DType.FP32,),
+    DType.TF32: (DType.FP32,),
+    DType.INT8: (DType.INT8, DType.INT32, DType.FP16, DType.BF16),
+    DType.FP8_E4M3: (DType.FP16, DType.BF16, DType.FP32),
+    DType.FP8_E5M2: (DType.FP16, DType.BF16, DType.FP32),
+}
 
 _EMULATED_WORK = 1 << 29  # multiply-adds, with m and n rounded up to a typical tile
-# Three by two of the largest tiles, and nine steps of k: one more than any ring holds.
-_EMULATED_SIZES = {"m": 576, "n": 320, "k": 576}
 
 
 @dataclass(frozen=True)
 class Gemm(Problem):
+    # By matrix, the field that holds its leading dimension.
+    _leading: ClassVar[dict[str, str]] = {name: f"ld{name}" for name in "abcd"}
+
     m: int = option(384, Integer(), "Rows of d.", size=True)
     n: int = option(3072, Integer(), "Columns of d.", size=True)
     k: int = option(768, Integer(), "Terms in each sum.", size=True)
-    dtype: DType = option(
-        DType.FP16, types(DType.FP16, DType.BF16, DType.FP32, DType.TF32), "Of every tensor."
-    )
+    dtype: DType = option(DType.FP16, types(*_OUTPUTS), "Of a and b.")
     layout: str = option(
         "NN", Choice(["NN", "NT", "TN", "TT"]), "Of a, then b. T is stored transposed."
     )
@@ -39,31 +50,56 @@ class Gemm(Problem):
     bias: bool = option(False, Switch(), "Add a bias of length n.")
     activation: str = option("none", _ACTIVATION, "Applied last.")
     fast_math: bool | None = option(
-        None, Switch(), "GELU by tanh.approx, under a wider bound.  [default: for 16-bit types]"
+        None, Switch(), "Use tanh.approx, under a wider bound.  [default: for 16-bit outputs]"
     )
     batch_count: int = option(1, Integer(), "Independent products.")
-    lda: int | None = option(None, _STRIDE, "Elements between rows of a.  [default: tight]")
-    ldb: int | None = option(None, _STRIDE, "Likewise for b.")
-    ldc: int | None = option(None, _STRIDE, "Likewise for c.")
-    ldd: int | None = option(None, _STRIDE, "Likewise for d.")
+    lda: int | None = option(None, STRIDE, "Elements between rows of a.  [default: tight]")
+    ldb: int | None = option(None, STRIDE, "Likewise for b.")
+    ldc: int | None = option(None, STRIDE, "Likewise for c.")
+    ldd: int | None = option(None, STRIDE, "Likewise for d.")
     stride_a: int | None = option(
-        None, _STRIDE, "Elements between batches of a; 0 broadcasts.  [default: tight]"
+        None, STRIDE, "Elements between batches of a; 0 broadcasts.  [default: tight]"
     )
-    stride_b: int | None = option(None, _STRIDE, "Likewise for b.")
-    stride_c: int | None = option(None, _STRIDE, "Likewise for c.")
-    stride_d: int | None = option(None, _STRIDE, "Likewise for d, which cannot be broadcast.")
+    stride_b: int | None = option(None, STRIDE, "Likewise for b.")
+    stride_c: int | None = option(None, STRIDE, "Likewise for c.")
+    stride_d: int | None = option(None, STRIDE, "Likewise for d, which cannot be broadcast.")
+    out_dtype: DType | None = option(
+        None,
+        types(DType.FP16, DType.BF16, DType.FP32, DType.INT8, DType.INT32),
+        "Of c and d, for 8-bit inputs.  [default: --dtype; fp16 for fp8]",
+    )
+    activation_arg1: float | None = option(
+        None, Real(), "gelu's factor, leakyrelu's slope, clippedrelu's step, tanh's inner factor."
+    )
+    activation_arg2: float | None = option(
+        None, Real(), "clippedrelu's ceiling, or tanh's outer factor."
+    )
 
     def __post_init__(self) -> None:
-        """Refuses overlaps. Values equal to their defaults become None: a problem has one form."""
-        if self.fast_math == (self.dtype.size == 2):
-            object.__setattr__(self, "fast_math", None)
-        for name in "abcd":
-            ld, stride = getattr(self, f"ld{name}"), getattr(self, f"stride_{name}")
+        """Refuses what cannot be. Values equal to their defaults become None."""
+        outputs = _OUTPUTS[self.dtype]
+        if self.out_dtype not in (None, *outputs):
+            raise UsageError(
+                f"--out-dtype {self.out_dtype} does not go with {self.dtype}; "
+                f"choose from {', '.join(outputs)}"
+            )
+        self._unset_if("out_dtype", outputs[0])
+        self._unset_if("fast_math", self._output_type.size == 2)
+        defaults = ACTIVATIONS[self.activation].defaults
+        for number, given in enumerate((self.activation_arg1, self.activation_arg2), 1):
+            if number <= len(defaults):
+                self._unset_if(f"activation_arg{number}", defaults[number - 1])
+            elif given is not None:
+                raise UsageError(
+                    f"--activation {self.activation} takes no --activation-arg{number}"
+                )
+        for name, leading in self._leading.items():
+            ld, stride = getattr(self, leading), getattr(self, f"stride_{name}")
             if ld is None and stride is None:
                 continue
             rows, columns = self._stored_shape(name)
             if ld is not None and ld < columns:
-                raise UsageError(f"--ld{name} {ld} is less than the {columns} columns of {name}")
+                raise UsageError(f"--{leading} {ld} is less than the {columns} columns of {name}")
             span = (rows - 1) * (ld or columns) + columns
             broadcast = stride == 0 and name != "d"
             if self.batch_count > 1 and stride is not None and stride < span and not broadcast:
@@ -71,57 +107,87 @@ class Gemm(Problem):
                     f"--stride-{name} {stride} makes the batches of {name} overlap: "
                     f"each spans {span} elements"
                 )
-            if ld == columns:
-                object.__setattr__(self, f"ld{name}", None)
-            if self.batch_count == 1 or stride == rows * (ld or columns):
-                object.__setattr__(self, f"stride_{name}", None)
+            self._unset_if(leading, columns)
+            self._unset_if(
+                f"stride_{name}", stride if self.batch_count == 1 else rows * (ld or columns)
+            )
+
+    def _is_transposed(self, name: str) -> bool:
+        return name in ("a", "b") and self.layout["ab".index(name)] == "T"
 
     def _stored_shape(self, name: str) -> tuple[int, int]:
-        if name == "a":
-            return (self.m, self.k) if self.layout[0] == "N" else (self.k, self.m)
-        if name == "b":
-            return (self.k, self.n) if self.layout[1] == "N" else (self.n, self.k)
-        return self.m, self.n
+        rows, columns = self.k if name == "b" else self.m, self.k if name == "a" else self.n
+        return (columns, rows) if self._is_transposed(name) else (rows, columns)
 
-    def _matrix(self, name: str, **traits: Any) -> Tensor:
+    def _matrix(self, name: str, dtype: DType, **traits: Any) -> Matrix:
         stride = getattr(self, f"stride_{name}")
         batched = self.batch_count != 1 and (stride != 0 or name == "d")
-        return Tensor(
+        tensor = Tensor(
             name,
-            self.dtype if name in "ab" else self._output_type,
+            dtype,
             (self.batch_count,) * batched + self._stored_shape(name),
-            row_stride=getattr(self, f"ld{name}"),
+            row_stride=getattr(self, self._leading[name]),
             batch_stride=stride or None,
             **traits,
         )
+        return Matrix(tensor, self._is_transposed(name))
 
     @property
     def _output_type(self) -> DType:
-        return DType.FP32 if self.dtype is DType.TF32 else self.dtype
+        return self.out_dtype or _OUTPUTS[self.dtype][0]
 
-    @cached_property
-    def product(self) -> Product:
-        weights = self._matrix("b", content=Content.WEIGHTS, scale=max(self.k, 1) ** -0.5)
-        bias = Tensor("bias", self._output_type, (self.n,), content=Content.PARAMETERS)
+    @property
+    def _bias_type(self) -> DType:
+        return DType.FP32 if self.dtype.is_integer else self._output_type
+
+    def _deviations(self) -> tuple[float, float]:
+        """Of a and b under the normal fill, so that d stays in range."""
+        root = math.sqrt(max(self.k, 1))
+        if self.dtype.is_integer:
+            room = self._output_type.largest / 4 / (abs(self.alpha) or 1)
+            each = min(max(math.sqrt(room / root), 0.5), 32.0)
+            return each, each
+        return 1.0, max(1 / root, 1 / 16 * self.dtype.is_fp8)  # less would underflow fp8
+
+    @property
+    def _activation(self) -> Activation:
+        given = self.activation_arg1, self.activation_arg2
+        pairs = zip(given, ACTIVATIONS[self.activation].defaults, strict=False)
+        arg1, arg2, *_ = *(float(np.float32(d if g is None else g)) for g, d in pairs), 1.0, 1.0
+        fast_math = self._output_type.size == 2 if self.fast_math is None else self.fast_math
+        return Activation(self.activation, arg1, arg2, fast_math)
+
+    def _described(self) -> Product:
+        a_scale, b_scale = self._deviations()
+        out, activation = self._output_type, self._activation
+        c = self._matrix("c", out, content=Content.ADDEND, scale=8.0 if out.is_integer else 1.0)
+        bias = Tensor("bias", self._bias_type, (self.n,), content=Content.PARAMETERS)
         return Product(
             m=self.m,
             n=self.n,
             k=self.k if self.alpha else 0,
             batches=self.batch_count,
-            a=Operand(self._matrix("a"), k_major=self.layout[0] == "N"),
-            b=Operand(weights, k_major=self.layout[1] == "T"),
-            c=self._matrix("c", content=Content.ADDEND) if self.beta else None,
-            d=self._matrix("d", role=Role.OUTPUT),
+            a=self._matrix("a", self.dtype, scale=a_scale),
+            b=self._matrix("b", self.dtype, content=Content.WEIGHTS, scale=b_scale),
+            c=c if self.beta else None,
+            d=self._matrix("d", out, role=Role.OUTPUT, two_valued=activation.has_step),
             bias=bias if self.bias else None,
             alpha=self.alpha,
             beta=self.beta,
-            activation=self.activation,
-            fast_math=self.dtype.size == 2 if self.fast_math is None else self.fast_math,
+            activation=activation,
         )
+
+    @cached_property
+    def product(self) -> Product:
+        p = self._described()
+        if p.out_dtype is DType.INT32 and p.epilogue == "PLAIN":
+            p = replace(p, d=p.d._replace(tensor=replace(p.d.tensor, exact=True)))
+        return p.flipped() if p.b.sparse else p
 
     def tensors(self) -> Sequence[Tensor]:
         p = self.product
-        return [tensor for tensor in (p.a.tensor, p.b.tensor, p.c, p.bias, p.d) if tensor]
+        matrices = (matrix.tensor for matrix in (p.a, p.b, p.c, p.gate) if matrix)
+        return [*matrices, *filter(None, (p.alphas, p.bias)), p.d.tensor]
 
     def unread_inputs(self) -> Sequence[str]:
         return [name for name, read in (("c", self.beta), ("bias", self.bias)) if not read]
@@ -135,32 +201,49 @@ class Gemm(Problem):
 
     @property
     def bytes(self) -> int:
-        unread = 0 if self.alpha else self.product.a.tensor.nbytes + self.product.b.tensor.nbytes
-        return super().bytes - unread
+        p = self.product
+        if not p.k:
+            return super().bytes - p.a.tensor.nbytes - p.b.tensor.nbytes
+        # A sparse operand is read as half of its values, and a bit for each element.
+        return super().bytes - p.a.sparse * (p.a.tensor.nbytes // 2 - p.a.tensor.count // 8)
 
     @property
     def reference_bytes(self) -> int:
-        return 8 * self.product.b.tensor.count
+        return 8 * self.product.with_d_row_major().b.tensor.count
 
     @property
     def needs_exact_pass(self) -> bool:
-        return self.product.k > 1024
+        return not self.dtype.is_integer and self.product.k > (0 if self.dtype.is_fp8 else 1024)
+
+    @property
+    def warning(self) -> str | None:
+        if self._activation.is_zero:
+            cause = f"of {self.activation}'s arguments"
+        elif (self.alpha and self.k) or self.beta or self.bias or self._activation.lifts_zero:
+            return None
+        else:
+            cause = "alpha or k is 0 and nothing is added"
+        p = self.product
+        is_zero = (p.activation.is_zero or not p.k) and not p.gate and not self.is_empty
+        return f"the whole reference is zero, because {cause}" if is_zero else None
 
     def reduced(self) -> Self:
         work = round_up(self.m, 128) * round_up(self.n, 128) * max(self.k, 64) * self.batch_count
         if work <= _EMULATED_WORK:
             return self
+        # Three by two of the largest tiles, and nine steps of k: one more than any ring holds.
         # Whatever decides edges and alignment is kept modulo 64.
+        limits = {"m": 576, "n": 320, "k": 1152 if self.dtype.size == 1 else 576}
         sizes: dict[str, Any] = {
             name: min(getattr(self, name), most + getattr(self, name) % 64)
-            for name, most in _EMULATED_SIZES.items()
+            for name, most in limits.items()
         }
         small = replace(self, **sizes, batch_count=min(self.batch_count, 2))
         strides: dict[str, Any] = {}
-        for name in "abcd":
+        for name, leading in self._leading.items():
             rows, columns = small._stored_shape(name)
-            ld, stride = getattr(self, f"ld{name}"), getattr(self, f"stride_{name}")
-            ld = strides[f"ld{name}"] = ld and _congruent(ld, columns)
+            ld, stride = getattr(self, leading), getattr(self, f"stride_{name}")
+            ld = strides[leading] = ld and _congruent(ld, columns)
             strides[f"stride_{name}"] = stride and _congruent(stride, rows * (ld or columns))
         return replace(small, **strides)
 

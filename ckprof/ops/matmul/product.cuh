@@ -1,13 +1,18 @@
 // A product as every family sees it. product.py fills in the struct and these macros:
-//   INPUT, OUTPUT          element types; sums are in float
-//   A_K_MAJOR, B_K_MAJOR   whether k is the operand's contiguous axis
-//   EPILOGUE, FAST_MATH    see epilogue.cuh
+//   INPUT, OUTPUT, BIAS, GATE   element types
+//   A_K_MAJOR, B_K_MAJOR        whether k is the operand's contiguous axis
+//   SPARSE                      a is 2:4, and laid out as compressed.cuh says
+//   D_TRANSPOSED                m is the contiguous axis of d
+//   BY_ROW                      the bias and the alphas have a value for each row, not each column
+//   EPILOGUE, FAST_MATH         see epilogue.cuh
 #pragma once
-#include "packed.cuh"
+#include "compressed.cuh"
 
-using Input = INPUT;
 using Output = OUTPUT;
+using Bias = BIAS;
+using Sum = SumOf<Input>;
 
+// Rows and columns as they are stored.
 template <class T> struct Matrix {
   T* data;
   i64 row_stride, batch_stride;  // in elements; a batch stride of 0 broadcasts
@@ -17,16 +22,21 @@ template <class T> struct Matrix {
   }
 };
 
-enum class Activation : int { NONE, GELU };
+enum class Activation : int { NONE, GELU, RELU, ABS, SIGMOID, LEAKYRELU, CLIPPEDRELU, TANH };
 
 struct Product {
-  Matrix<const Input> a, b;
-  Matrix<const Output> c;  // null when beta is 0
+  Either<SPARSE, Compressed, Matrix<const Input>> a;
+  Matrix<const Input> b;
   Matrix<Output> d;
-  const Output* bias;      // may be null
+  View<Output> c;  // these four may be null
+  View<GATE> gate;
+  const float* alphas;
+  const Bias* bias;
+  i64 bias_stride;
   int m, n, k, batches;
   float alpha, beta;
   Activation activation;
+  float argument_1, argument_2;
 };
 
 // The corner of a tile of d.

@@ -1,68 +1,122 @@
 """The one description that every product lowers to. `product.cuh` is its twin on the device."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from ckprof.core.plan import Argument, Kernel, Pointer, ceil_div
+from ckprof.core.dtypes import DType
+from ckprof.core.plan import WORKSPACE, Argument, Kernel, Launch, Plan, Pointer, ceil_div
 from ckprof.core.tensor import Tensor
+from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
 
-ACTIVATIONS = ("none", "gelu")  # in the order of the device's enum
-
+_COMPRESS = Path(__file__).with_name("compress.cu")
+_SPARE_SLABS = 5  # as many as the tallest tile may read past the last
 _BAND_COLUMNS = 3072  # wide enough that a transformer's weights are one band
 
 
-@dataclass(frozen=True)
-class Operand:
+class Matrix(NamedTuple):
     tensor: Tensor
-    k_major: bool  # k is its contiguous axis
+    transposed: bool = False  # the tensor's rows are the matrix's columns
+    sparse: bool = False  # only what pruning along k leaves of it counts
+
+    def flipped(self) -> "Matrix":
+        return self._replace(transposed=not self.transposed)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Product:
+    """a is m x k and b is k x n. Kernels take only a as sparse."""
+
     m: int
     n: int
     k: int
     batches: int
-    a: Operand
-    b: Operand
-    c: Tensor | None
-    d: Tensor
-    bias: Tensor | None
+    a: Matrix
+    b: Matrix
+    d: Matrix
     alpha: float
     beta: float
-    activation: str
-    fast_math: bool
+    c: Matrix | None
+    bias: Tensor | None
+    activation: Activation
+    gate: Matrix | None = None
+    alphas: Tensor | None = None  # in place of alpha
+    by_row: bool = False  # the bias and the alphas have a value for each row, not each column
+
+    def flipped(self) -> "Product":
+        """The same work on the same memory, as d^T = b^T a^T."""
+        return replace(
+            self,
+            m=self.n,
+            n=self.m,
+            a=self.b.flipped(),
+            b=self.a.flipped(),
+            d=self.d.flipped(),
+            c=self.c and self.c.flipped(),
+            gate=self.gate and self.gate.flipped(),
+            by_row=not self.by_row,
+        )
+
+    def with_d_row_major(self) -> "Product":
+        return self.flipped() if self.d.transposed else self
+
+    @property
+    def dtype(self) -> DType:
+        return self.a.tensor.dtype
+
+    @property
+    def out_dtype(self) -> DType:
+        return self.d.tensor.dtype
+
+    @property
+    def dense_operands(self) -> list[Tensor]:
+        return [matrix.tensor for matrix in (self.a, self.b) if not matrix.sparse]
 
     @property
     def epilogue(self) -> str:
-        if self.c is None and self.activation == "gelu":
+        name = self.activation.name
+        if self.c or self.gate or self.alphas or self.activation.arg1 != 1:
+            return "GENERAL"
+        if name == "gelu":
             return "BIAS_GELU"
-        return "GENERAL" if self.c or self.bias or self.activation != "none" else "PLAIN"
+        scales_integers = self.out_dtype is DType.INT32 and self.alpha != 1
+        return "GENERAL" if self.bias or name != "none" or scales_integers else "PLAIN"
+
+    @cached_property
+    def constants(self) -> dict[str, object]:
+        """All that a kernel knows of it when it is compiled."""
+        return {
+            "input": self.dtype.cuda,
+            "output": self.out_dtype.cuda,
+            "bias": (self.bias or self.d.tensor).dtype.cuda,
+            "gate": (self.gate or self.d).tensor.dtype.cuda,
+            "sparse": self.a.sparse,
+            "a_k_major": self.a.sparse or not self.a.transposed,
+            "b_k_major": self.b.transposed,
+            "d_transposed": self.d.transposed,
+            "by_row": self.by_row and self.epilogue != "PLAIN",
+            "epilogue": self.epilogue,
+            "fast_math": self.activation.fast_math,
+        }
 
     def kernel(self, source: Path, entry: str, **constants: object) -> Kernel:
-        return Kernel.of(
-            source,
-            entry,
-            input=self.a.tensor.dtype.cuda,
-            output=self.d.dtype.cuda,
-            a_k_major=self.a.k_major,
-            b_k_major=self.b.k_major,
-            epilogue=self.epilogue,
-            fast_math=self.fast_math,
-            **constants,
-        )
+        return Kernel.of(source, entry, **self.constants, **constants)
 
     @cached_property
     def argument(self) -> Argument:
+        activation, bias = self.activation, self.bias
         return (
-            *map(_matrix, (self.a.tensor, self.b.tensor, self.c, self.d)),
-            Pointer(self.bias.name if self.bias else None),
-            *(self.m, self.n, self.k, self.batches),
-            *(float(self.alpha), float(self.beta), ACTIVATIONS.index(self.activation)),
+            self.compressed if self.a.sparse else _stored(self.a.tensor),
+            *map(_stored, (self.b.tensor, self.d.tensor)),
+            *map(_view, (self.c, self.gate)),
+            *(Pointer(vector.name if vector else None) for vector in (self.alphas, bias)),
+            np.int64(bias_stride(bias) if bias else 0),
+            *(self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
+            *(list(ACTIVATIONS).index(activation.name), activation.arg1, activation.arg2),
         )
 
     def tiles(self, rows: int, columns: int) -> int:
@@ -72,10 +126,43 @@ class Product:
         """The tile columns in each band of `TileOrder`, with the bands about equally wide."""
         return ceil_div(ceil_div(self.n, columns), ceil_div(self.n, _BAND_COLUMNS))
 
+    def plan(self, launch: Launch) -> Plan:
+        """A sparse operand is compressed into the workspace first."""
+        if not self.a.sparse or not self.k:
+            return Plan((launch,))
+        return Plan((launch,), (self._compress,), self._compress.grid[0] * slab_bytes(self.dtype))
+
+    @cached_property
+    def compressed(self) -> Argument:
+        """`Compressed` of `compressed.cuh`."""
+        stride = self._slabs if batch_stride(self.a.tensor) else 0
+        return Pointer(WORKSPACE if self.k else None), np.int64(stride), ceil_div(self.m, 64)
+
+    @property
+    def _slabs(self) -> int:
+        return ceil_div(self.m, 64) * ceil_div(self.k * self.dtype.size, 128)
+
+    @cached_property
+    def _compress(self) -> Launch:
+        kernel = Kernel.of(_COMPRESS, "compress_operand", input=self.dtype.cuda)
+        batches = self.a.tensor.extents[0]
+        arguments = self.compressed, _view(self.a), self.m, self.k, batches
+        grid = (self._slabs * batches + _SPARE_SLABS,)
+        return Launch(kernel, grid, (512 // self.dtype.size,), arguments)
+
+
+def slab_bytes(dtype: DType) -> int:
+    """Of `Slab`: 64 rows of values, and a bit for each element of their dense form."""
+    return 64 * 64 + 64 * 128 // dtype.size // 8
+
 
 def batch_stride(tensor: Tensor) -> int:
     """In elements; 0 where one matrix serves every batch."""
     return tensor.strides[0] if len(tensor.shape) == 3 else 0
+
+
+def bias_stride(bias: Tensor) -> int:
+    return bias.strides[1] if len(bias.shape) == 2 else 0
 
 
 def misalignment(needed: int, *tensors: Tensor) -> str | None:
@@ -87,7 +174,13 @@ def misalignment(needed: int, *tensors: Tensor) -> str | None:
     return None
 
 
-def _matrix(tensor: Tensor | None) -> Argument:
-    if tensor is None:
-        return Pointer(None), np.int64(0), np.int64(0)
+def _stored(tensor: Tensor) -> Argument:
     return Pointer(tensor.name), np.int64(tensor.strides[1]), np.int64(batch_stride(tensor))
+
+
+def _view(matrix: Matrix | None) -> Argument:
+    if matrix is None:
+        return Pointer(None), *np.zeros(3, np.int64)
+    tensor = matrix.tensor
+    strides = tensor.strides[:0:-1] if matrix.transposed else tensor.strides[1:]
+    return Pointer(tensor.name), *map(np.int64, (batch_stride(tensor), *strides))

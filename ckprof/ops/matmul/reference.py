@@ -9,60 +9,89 @@ import numpy as np
 from ckprof.core.dtypes import Array, DType, U
 from ckprof.core.fills import Fill
 from ckprof.core.op import STANDARD, Chunk, Expected, Sample
-from ckprof.ops.gelu import formula
-from ckprof.ops.matmul.product import Product
+from ckprof.core.tensor import Tensor
+from ckprof.ops.matmul.product import Matrix, Product
+from ckprof.ops.sparsity import patterns
 
-UNFUSED = "unfused"  # the bound of a product that is rounded before its bias is added
+# The bounds of baselines that round the product before its bias is added; and of those that
+# leave an fp8 sum in the tensor cores throughout.
+UNFUSED, SHORT_SUMS = "unfused", "short sums"
 
 
-def chunks(p: Product, sample: Sample) -> Iterator[Chunk]:
-    def matrices(name: str, transposed: bool = False) -> Array:
-        stored = sample.inputs[name]
-        return _batched(stored.swapaxes(-1, -2) if transposed else stored, p.batches)
+def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
+    p = product.with_d_row_major()
 
-    a = matrices("a", not p.a.k_major)[:, :, : p.k]
-    b = sample.inputs["b"].astype(np.float64)
-    b = (b.swapaxes(-1, -2) if p.b.k_major else b)[..., : p.k, :]
-    scaled_norms = _sum_factor(p, sample.fill) * abs(p.alpha) * _norms(b, "...kn,...kn->...n")
-    b, scaled_norms = _batched(b, p.batches), _batched(scaled_norms[..., None, :], p.batches)
-    c = matrices("c") if p.c else None
-    bias = sample.inputs["bias"].astype(np.float64) if p.bias else None
+    def matrices(matrix: Matrix) -> Array:
+        stored = sample.inputs[matrix.tensor.name]
+        return stored.swapaxes(-1, -2) if matrix.transposed else stored
+
+    def spread(vector: Tensor) -> Array:
+        values = sample.inputs[vector.name].astype(np.float64)
+        return values[..., None] if p.by_row else values[..., None, :]
+
+    def piece(values: Array, batch: int, rows: slice) -> Array:
+        of_batch = values[batch] if values.ndim == 3 else values
+        return np.asarray(of_batch if len(of_batch) == 1 else of_batch[rows], np.float64)
+
+    a, b = matrices(p.a)[..., : p.k], matrices(p.b)[..., : p.k, :]
+    b = (patterns.prune_strips(b.swapaxes(-1, -2)).swapaxes(-1, -2) if p.b.sparse else b).astype(
+        np.float64
+    )
+    b_norms = _batched(_norms(b, "...kn,...kn->...n")[..., None, :], p.batches)
+    a, b = _batched(a, p.batches), _batched(b, p.batches)
+    alphas = spread(p.alphas) if p.alphas else np.full((1, 1), np.float32(p.alpha))
+    bias = spread(p.bias) if p.bias else None
+    activation, slope, factor = p.activation, p.activation.slope, _sum_factor(p, sample.fill)
 
     def chunk(batch: int, rows: slice) -> list[Expected]:
         # In place where it can be: these passes cost more than the product itself.
-        left = a[batch, rows].astype(np.float64)
-        x = left @ b[batch]
-        if p.alpha != 1:
-            x *= np.float32(p.alpha)
+        left = (patterns.prune_strips(a[batch, rows]) if p.a.sparse else a[batch, rows]).astype(
+            np.float64
+        )
+        x, alpha = left @ b[batch], piece(alphas, batch, rows)
+        if p.alphas or p.alpha != 1:
+            x *= alpha
         error = np.abs(x)
-        if c is not None:
-            addend = c[batch, rows].astype(np.float64) * np.float32(p.beta)
+        if p.c:
+            addend = piece(matrices(p.c), batch, rows) * np.float32(p.beta)
             x += addend
             error += np.abs(addend)
-        early_rounding = np.abs(x) if UNFUSED in sample.bounds else None
+        extras = {}  # what other bounds add to the standard one
+        if UNFUSED in sample.bounds:
+            early = extras[UNFUSED] = np.abs(x)
+            early *= p.out_dtype.roundoff * slope
+            early += p.out_dtype.smallest_subnormal / 2 * slope
         if bias is not None:
-            x += bias
-            error += np.abs(bias)
-        slope = formula.MOST_SLOPE if p.activation == "gelu" else 1.0
+            x += piece(bias, batch, rows)
+            error += np.abs(piece(bias, batch, rows))
+        scaled_norms = _norms(left, "mk,mk->m")[:, None] * np.abs(alpha) * slope
         error *= 4 * U * slope
-        scratch = np.multiply(_norms(left, "mk,mk->m")[:, None] * slope, scaled_norms[batch])
-        error += scratch
-        if p.activation == "gelu":
-            np.abs(x, out=scratch)
-            scratch *= formula.error_share(p.fast_math)
-            error += scratch
-            formula.gelu_in_place(x, scratch)
-        errors = {STANDARD: error}
-        if early_rounding is not None:
-            early_rounding *= p.d.dtype.roundoff * slope
-            early_rounding += p.d.dtype.smallest_subnormal / 2 * slope
-            errors[UNFUSED] = np.add(early_rounding, error, out=early_rounding)
-        return [Expected("d", (batch * p.m + rows.start) * p.n, x, errors)]
+        error += scaled_norms * (factor * b_norms[batch])
+        if SHORT_SUMS in sample.bounds:
+            extras[SHORT_SUMS] = scaled_norms * (((p.k + 32) * 2.0**-15 - factor) * b_norms[batch])
+        sides = [activation.other_side(x, error)] if activation.has_step else []
+        sides.insert(0, activation.apply(x, error))
+        if p.gate:
+            gate = piece(matrices(p.gate), batch, rows)
+            sides = [gate * side + gate for side in sides]
+            for part in error, *extras.values():
+                part *= np.abs(gate)
+            error += U * np.abs(sides[0])
+        errors = {STANDARD: error} | {k: np.add(v, error, out=v) for k, v in extras.items()}
+        values, *otherwise = (_saturated(side, p.d.tensor) for side in sides)
+        return [Expected("d", (batch * p.m + rows.start) * p.n, values, errors, *otherwise)]
 
     height = _chunk_rows(p)
     for batch in range(p.batches):
         for top in range(0, p.m, height):
             yield partial(chunk, batch, slice(top, top + height))
+
+
+def _saturated(x: Array, d: Tensor) -> Array:
+    if d.exact:
+        return x.astype(np.int64)  # a sum of int32 wraps
+    most = d.dtype.largest
+    return np.clip(np.nan_to_num(x), -most - 1, most) if d.dtype.is_integer else x
 
 
 def _batched(matrices: Array, batches: int) -> Array:
@@ -81,11 +110,11 @@ def _chunk_rows(p: Product) -> int:
 
 def _sum_factor(p: Product, fill: Fill | None) -> float:
     """The error of a sum, as a share of the product of its row's and its column's norms."""
-    dtype = p.a.tensor.dtype
-    if fill is Fill.EXACT:
+    dtype = p.dtype
+    if fill is Fill.EXACT or dtype.is_integer:
         return 0.0
     if dtype is DType.FP32 and fill and fill.is_random:
         # Ipsen and Zhou, SIAM J. Matrix Anal. Appl. 41(4), 2020, bound 5.7: fails once in 1e10.
         return math.sqrt(math.log(2 / 1e-10) * U * math.expm1(2 * p.k * math.log1p(U)) / 2)
     # Tensor cores truncate as they accumulate, and tf32 truncates its factors too.
-    return (p.k + 32) * 2.0**-25 + (2.0**-9 if dtype is DType.TF32 else 0.0)
+    return (p.k + 32) * 2.0**-25 + 2.0**-9 * (dtype is DType.TF32) + 2.0**-8 * dtype.is_fp8

@@ -1,9 +1,10 @@
 // A product on the ordinary cores: any size, alignment and type, and the only exact way for fp32.
 //
 // A block owns a TILE_M x TILE_N tile of d and walks k in steps of TILE_K. Both operands are
-// turned into float and laid out in shared memory with k slowest, in two buffers, so that the
+// widened to the type of the sums and laid out in shared memory with k slowest, in two buffers, so that the
 // next step is fetched while this one is summed. A thread owns THREAD_M x THREAD_N outputs, as
 // 4x4 squares spread evenly over the tile, which makes its reads 16 bytes wide and conflict-free.
+// A sparse a is expanded on the way, zeros and all.
 #include "epilogue.cuh"
 
 constexpr int THREADS_M = TILE_M / THREAD_M, THREADS_N = TILE_N / THREAD_N;
@@ -12,7 +13,7 @@ constexpr int THREADS = THREADS_M * THREADS_N;
 // Carries one step of an operand from global memory, through registers, to shared memory.
 template <int EXTENT, bool K_MAJOR> struct Fetcher {
   // The padding spreads the transposing stores over the banks.
-  using Buffer = float[TILE_K][EXTENT + 4];
+  using Buffer = Sum[TILE_K][EXTENT + 4];
   static constexpr int QUADS_PER_ROW = (K_MAJOR ? TILE_K : EXTENT) / 4;
   static constexpr int QUADS = EXTENT * TILE_K / 4 / THREADS;
   static_assert(QUADS * THREADS * 4 == EXTENT * TILE_K);
@@ -33,16 +34,33 @@ template <int EXTENT, bool K_MAJOR> struct Fetcher {
     }
   }
 
+  DEVICE void fetch(const Compressed& from, int batch, int first, int, int first_k, int k) {
+#pragma unroll
+    for (int quad = 0; quad < QUADS; ++quad) {
+      const int row = first + row_of(quad), column = first_k + column_of(quad), group = column % Slab::DEPTH / 4;
+      held[quad] = {};
+      if (column >= k) continue;
+      Slab& slab = from.at(batch, row, column / Slab::DEPTH);
+      const u8* values = slab.values + Slab::value_offset(row % 64, group * 2 * sizeof(Input));
+      const auto pair = load<2>(reinterpret_cast<const Input*>(values));
+      const u32 nibble = slab.nibbles(row % 64, group / 4) >> group % 4 * 4;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        held[quad].set(i, i == nibble % 4 ? pair.bits(0) : i == nibble / 4 % 4 ? pair.bits(1) : 0);
+      }
+    }
+  }
+
   DEVICE void deposit(Buffer& to) const {
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
-      float x[4];
+      Sum x[4];
       unpack(held[quad], x);
       if constexpr (K_MAJOR) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) to[column_of(quad) + i][row_of(quad)] = x[i];
       } else {
-        store(&to[row_of(quad)][column_of(quad)], pack<float>(x));
+        store(&to[row_of(quad)][column_of(quad)], pack<Sum>(x));
       }
     }
   }
@@ -65,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
   };
 
   // Sum. One barrier a step is enough: a buffer is rewritten two steps after it was read.
-  float sums[THREAD_M][THREAD_N / 4][4] = {};
+  Sum sums[THREAD_M][THREAD_N / 4][4] = {};
   fetch(0);
   for (int first_k = 0, buffer = 0; first_k < p.k; first_k += TILE_K, buffer ^= 1) {
     next_a.deposit(a[buffer]);
@@ -74,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
     fetch(first_k + TILE_K);
 #pragma unroll
     for (int k = 0; k < TILE_K; ++k) {
-      float x[THREAD_M / 4][4], y[THREAD_N / 4][4];
+      Sum x[THREAD_M / 4][4], y[THREAD_N / 4][4];
 #pragma unroll
       for (int i = 0; i < THREAD_M / 4; ++i) unpack(load<4>(&a[buffer][k][row_of(i)]), x[i]);
 #pragma unroll
@@ -87,16 +105,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
     }
   }
 
-  // Finish.
+  // Finish, by rows or by columns of each square.
 #pragma unroll
   for (int j = 0; j < THREAD_N / 4; ++j) {
-    const int column = tile.column + column_of(j);
-    float bias[4];
-    widen_bias(load_bias<4>(p, column), bias);
 #pragma unroll
     for (int i = 0; i < THREAD_M; ++i) {
-      const int row = tile.row + row_of(i / 4) + i % 4;
-      finish_and_store(p, sums[i][j], bias, {tile.batch, row, column});
+      const int top = i / 4 * 4, down = i % 4 * !D_TRANSPOSED, across = i % 4 * D_TRANSPOSED;
+      const Origin at = {tile.batch, int(tile.row + row_of(i / 4) + down), int(tile.column + column_of(j) + across)};
+      Sum x[4];
+#pragma unroll
+      for (int e = 0; e < 4; ++e) x[e] = D_TRANSPOSED ? sums[top + e][j][across] : sums[i][j][e];
+      Run<4> run;
+      run.fetch_bias(p, at);
+      run.finish_and_store(p, x, at);
     }
   }
 }

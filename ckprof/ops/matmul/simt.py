@@ -38,10 +38,11 @@ class Simt(Instance[Gemm]):
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_simt", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)
-        return Plan((Launch(kernel, grid, (self.threads,), (p.argument, p.band(self.tile_n))),))
+        return p.plan(Launch(kernel, grid, (self.threads,), (p.argument, p.band(self.tile_n))))
 
 
 INSTANCES = (
     *Simt.space(tile_m=[128], tile_n=[128, 64], tile_k=[8], thread_m=[8], thread_n=[8]),
     *Simt.space(tile_m=[64, 32], tile_n=[64, 32], tile_k=[16], thread_m=[4], thread_n=[4]),
 )
+SPARSE_INSTANCES = INSTANCES[-4:]

@@ -13,12 +13,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) epilogue_pass(const Produc
     const int valid = at.row + i < p.m ? p.n - at.column : 0;
     sums[i] = load_clipped<RUN>(p.d.at(at.batch, at.row + i, at.column), valid);
   }
-  float bias[RUN];
-  widen_bias(load_bias<RUN>(p, at.column), bias);
+  Run<RUN> run;
+  run.fetch_bias(p, at);
 #pragma unroll
   for (int i = 0; i < BLOCK_ROWS; ++i) {
     float x[RUN];
     unpack(sums[i], x);
-    finish_and_store(p, x, bias, {at.batch, at.row + i, at.column});
+    run.finish_and_store(p, x, {at.batch, at.row + i, at.column});
   }
 }

@@ -1,16 +1,16 @@
 """Instances of `wgmma.cu`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ckprof.core.device import HOPPER, Device, shared_memory_limit
 from ckprof.core.dtypes import DType
 from ckprof.core.op import Instance
-from ckprof.core.plan import Launch, Plan, TensorMap
+from ckprof.core.plan import Launch, Plan, TensorMap, round_up
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.problem import Gemm
-from ckprof.ops.matmul.product import Operand, batch_stride, misalignment
+from ckprof.ops.matmul.product import batch_stride, misalignment, slab_bytes
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _LINE = 128  # bytes in a row of shared memory
@@ -37,86 +37,90 @@ class Wgmma(Instance[Gemm]):
             f"_c{self.cluster_m}x{self.cluster_n}_s{self.stages}"
         )
 
-    @property
-    def _ring_bytes(self) -> int:
-        return self.stages * ((self.tile_m + self.tile_n) * _LINE + 16)
+    def _ring_bytes(self, a_row_bytes: int) -> int:
+        return self.stages * (round_up(self.tile_m * a_row_bytes, 1024) + self.tile_n * _LINE + 16)
+
+    def store_buffers(self, a_row_bytes: int) -> int:
+        """Two a warp where the ring leaves room."""
+        return min(2, (shared_memory_limit(HOPPER) - self._ring_bytes(a_row_bytes)) // _STORE_BYTES)
 
     @property
-    def _store_buffers(self) -> int:
-        """Two a warp where the ring leaves room."""
-        return min(2, (shared_memory_limit(HOPPER) - self._ring_bytes) // _STORE_BYTES)
+    def _sums(self) -> int:
+        """Registers a thread."""
+        return self.tile_m * self.tile_n // (128 if self.schedule == "pingpong" else 256)
 
     @property
     def is_legal(self) -> bool:
-        rows = self.tile_m if self.schedule == "pingpong" else self.tile_m // 2
         return (
-            rows % 64 == 0
-            and rows * self.tile_n // 128 <= _MAX_SUMS
+            self.tile_m % (64 if self.schedule == "pingpong" else 128) == 0
+            and self._sums <= _MAX_SUMS
             and self.cluster_m * self.cluster_n <= 2
-            and self._store_buffers >= 1
         )
 
     def unsupported(self, problem: Gemm, arch: str) -> str | None:
         p = problem.product
         if arch != HOPPER:
             return f"wgmma needs {HOPPER}"
-        if problem.dtype is DType.FP32:
+        if p.dtype is DType.FP32:
             return "tensor cores would round fp32; --dtype tf32 allows that"
-        if problem.dtype.size != 2 and not (p.a.k_major and p.b.k_major):
-            return f"wgmma takes {problem.dtype} in the NT layout only"
+        if p.dtype.size != 2 and not (p.constants["a_k_major"] and p.constants["b_k_major"]):
+            return f"wgmma takes dense {p.dtype} only with k contiguous, as in the NT layout"
+        if p.dtype.is_fp8 and (self.schedule == "pingpong" or 2 * self._sums > _MAX_SUMS):
+            return "fp8 needs two sets of sums, and a second warpgroup to hide their addition"
         if p.k == 0:
             return "there is no product to sum"
-        if p.n * p.d.dtype.size % 16:
+        if p.d.tensor.shape[-1] * p.out_dtype.size % 16:
             return "the copy engine stores whole 16 bytes, and would write past a row's end"
-        return misalignment(16, p.a.tensor, p.b.tensor, p.d)
+        return misalignment(16, *p.dense_operands, p.d.tensor)
 
     def plan(self, problem: Gemm, device: Device) -> Plan:
         p = problem.product
+        a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else _LINE
+        buffers = max(1, self.store_buffers(a_row_bytes))
         kernel = p.kernel(
             _SOURCE,
             "gemm_wgmma",
             **vars(self),
             pingpong=self.schedule == "pingpong",
-            store_buffers=self._store_buffers,
+            store_buffers=buffers,
         )
         cluster = self.cluster_m * self.cluster_n
         rows, columns = self.tile_m * self.cluster_m, self.tile_n * self.cluster_n
         clusters = min(p.tiles(rows, columns), device.multiprocessors // cluster)
+        depth, piece = _LINE // p.dtype.size, min(64, _LINE // p.out_dtype.size)
+        a_rows = (depth if p.a.transposed else self.tile_m) // self.cluster_n
+        b_rows = (self.tile_n if p.b.transposed else depth) // self.cluster_m
         arguments = (
-            _operand_map(p.a, self.tile_m, sharers=self.cluster_n),
-            _operand_map(p.b, self.tile_n, sharers=self.cluster_m),
-            _tensor_map(p.d, box_rows=16),
+            p.compressed if p.a.sparse else _tensor_map(p.a.tensor, (depth, a_rows)),
+            _tensor_map(p.b.tensor, (depth, b_rows)),
+            _tensor_map(p.d.tensor, (16, piece) if p.d.transposed else (piece, 16)),
             p.argument,
             p.band(columns),
         )
-        shared_bytes = self._ring_bytes + self._store_buffers * _STORE_BYTES
-        return Plan(
-            (Launch(kernel, (clusters * cluster,), (384,), arguments, shared_bytes, cluster),)
+        shared_bytes = self._ring_bytes(a_row_bytes) + buffers * _STORE_BYTES
+        return p.plan(
+            Launch(kernel, (clusters * cluster,), (384,), arguments, shared_bytes, cluster)
         )
 
 
-def _operand_map(operand: Operand, extent: int, sharers: int) -> TensorMap:
-    panel_rows = extent if operand.k_major else _LINE // operand.tensor.dtype.size
-    return _tensor_map(operand.tensor, panel_rows // sharers)
-
-
-def _tensor_map(tensor: Tensor, box_rows: int) -> TensorMap:
+def _tensor_map(tensor: Tensor, box: tuple[int, int]) -> TensorMap:
     size = tensor.dtype.size
     batches, rows, columns = tensor.extents
     row_bytes = tensor.strides[1] * size
     strides = row_bytes, batch_stride(tensor) * size or row_bytes  # unused for a single batch
-    return TensorMap(
-        tensor.name, size, (columns, rows, batches), strides, (_LINE // size, box_rows)
-    )
+    return TensorMap(tensor.name, size, (columns, rows, batches), strides, box)
 
 
-def _deepest(schedule: str, tiles: dict[tuple[int, int], str]) -> Iterator[Wgmma]:
-    """Each tile in each of its clusters, with as many stages as fit."""
+def _deepest(
+    schedule: str, tiles: dict[tuple[int, int], str], a_row_bytes: Sequence[int] = (_LINE,)
+) -> Iterator[Wgmma]:
+    """Each tile in each of its clusters, with as many stages as fit each size of a's rows."""
     for (tile_m, tile_n), clusters in tiles.items():
         for cluster in clusters.split():
             shape = Wgmma(schedule, tile_m, tile_n, int(cluster[0]), int(cluster[2]), stages=2)
-            rings = (replace(shape, stages=stages) for stages in range(_MAX_STAGES, 1, -1))
-            yield next(ring for ring in rings if ring.is_legal)
+            rings = [replace(shape, stages=stages) for stages in range(_MAX_STAGES, 1, -1)]
+            deepest = (next(r for r in rings if r.store_buffers(size) > 0) for size in a_row_bytes)
+            yield from (ring for ring in dict.fromkeys(deepest) if ring.is_legal)
 
 
 INSTANCES = (
@@ -143,5 +147,29 @@ INSTANCES = (
             (128, 128): "1x1",
             (128, 64): "1x2 1x1",
         },
+    ),
+)
+
+# A sparse a is half the size, so tall tiles that share b move the least.
+_SPARSE_ROW_BYTES = [slab_bytes(dtype) // 64 for dtype in (DType.FP16, DType.INT8)]
+SPARSE_INSTANCES = (
+    *_deepest(
+        "cooperative",
+        {
+            (256, 192): "2x1 1x2",
+            (384, 128): "2x1 1x2",
+            (256, 128): "2x1 1x2 1x1",
+            (128, 256): "2x1 1x1",
+            (128, 192): "2x1",
+            (128, 128): "2x1 1x1",
+            (256, 64): "1x2",
+            (128, 64): "1x1",
+        },
+        _SPARSE_ROW_BYTES,
+    ),
+    *_deepest(
+        "pingpong",
+        {(128, 192): "2x1", (192, 128): "2x1 1x2", (128, 128): "2x1", (64, 64): "1x1"},
+        _SPARSE_ROW_BYTES,
     ),
 )

@@ -47,31 +47,42 @@ void store_at(u32 address, int rank, float value, u32 barrier);
 void mbarrier_wait(u32 barrier, int parity);
 
 void tma_load(u32 to, const void* map, int3 at, u32 barrier, u32 ranks);  // no ranks: this block
+void tma_load(u32 to, const void* from, int bytes, u32 barrier, u32 ranks);
 void tma_store(const void* map, int3 at, u32 from);
 void tma_store_wait(u32 pending);
 void async_proxy_fence();
 
 // ---- Tensor cores
 
-enum class Format { F16, BF16, TF32 };
+enum class Format { F16, BF16, TF32, E4M3, E5M2, I8 };
 [[gnu::const]] float widen(Format format, u32 bits);
 [[gnu::const]] u32 narrow(Format format, float value);
 
 void load_matrices(u32* registers, u32 row, bool transpose);
-void store_matrices(u32 row, uint4 registers);
-void mma(Format format, float* d, const u32* a, u32 b0, u32 b1);
+void store_matrices(u32 row, uint4 registers, bool transpose);
+
+// Sums are ints for I8, and else floats.
+struct Mma {
+  Format format;
+  void* d;
+  const u32 *a, *b;
+  bool sparse;
+  u32 metadata;
+};
+void mma(Mma operation);
 
 struct Wgmma {
   Format format;
-  float* d;
+  void* d;
   int n;
   u64 a, b;
-  bool a_k_major, b_k_major, accumulate;
+  bool a_k_major, b_k_major, accumulate, sparse;
+  u32 metadata;
 };
 void wgmma(Wgmma operation);
 void wgmma_fence();
 void wgmma_commit();
 void wgmma_wait(u32 pending);
-void wgmma_claim(const float* d);
+void wgmma_claim(const void* d);
 
 }  // namespace emu

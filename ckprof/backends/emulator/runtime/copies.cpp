@@ -56,8 +56,19 @@ template <class Visit> void each_chunk(const BoxCopy& copy, Visit visit) {
       const u32 valid = inside ? std::min<u64>(16, row_bytes - column) : 0;
       char* global = map.first + batch * map.stride_bytes[1] + row * map.stride_bytes[0] + column;
       if (valid) check_global(global, valid, "has TMA move");
-      visit(swizzled(copy.shared + line * box_bytes + byte), global, valid);
+      visit(swizzled(copy.shared + line * box_bytes + byte, box_bytes), global, valid);
     }
+  }
+}
+
+void start_load(const BoxCopy& copy, u32 barrier, u32 ranks) {
+  for (int rank = -1; rank < 16; ++rank) {
+    if (rank < 0 ? ranks : !(ranks >> rank & 1)) continue;
+    Block& block = peer(rank);
+    each_chunk(copy, [&](u32 address, const char*, u32) { spoil(block, address, 16); });
+    Mbarrier& mbarrier = mbarrier_at(block, barrier);
+    mbarrier.loads.push_back(copy);
+    wake(mbarrier.sleepers);
   }
 }
 
@@ -133,15 +144,14 @@ void store_at(u32 address, int rank, float value, u32 barrier) {
 
 void tma_load(u32 to, const void* map, int3 at, u32 barrier, u32 ranks) {
   caller();
-  const BoxCopy copy = box_copy(map, at, to);
-  for (int rank = -1; rank < 16; ++rank) {
-    if (rank < 0 ? ranks : !(ranks >> rank & 1)) continue;
-    Block& block = peer(rank);
-    each_chunk(copy, [&](u32 address, const char*, u32) { spoil(block, address, 16); });
-    Mbarrier& mbarrier = mbarrier_at(block, barrier);
-    mbarrier.loads.push_back(copy);
-    wake(mbarrier.sleepers);
-  }
+  start_load(box_copy(map, at, to), barrier, ranks);
+}
+
+void tma_load(u32 to, const void* from, int bytes, u32 barrier, u32 ranks) {
+  if ((to | u64(from) | bytes) % 16) fail("crash", "makes a bulk copy off a multiple of 16 bytes");
+  if (bytes <= 128) fail("unsupported", "makes a bulk copy too short to be emulated");
+  const Map run = {(char*)from, 1, {u64(bytes), 1, 1}, {}, {u64(bytes), 1}};
+  start_load({run, {}, to, now++, caller().pc}, barrier, ranks);
 }
 
 void tma_store(const void* map, int3 at, u32 from) {

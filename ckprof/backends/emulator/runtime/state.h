@@ -138,6 +138,9 @@ char* touch_shared(Fiber& fiber, u32 address, u32 bytes, bool writes);
 void stamp(Block& block, u32 address, u32 bytes, u32 time);
 // 16 bytes that must have been at rest since the time `issued`.
 const char* read_async(u32 address, u32 issued, const char* reader);
-inline u32 swizzled(u32 address) { return address ^ (address >> 3 & 0x70); }
+// In rows of 16 to 128 bytes. Longer ones are plain runs, which are not swizzled.
+inline u32 swizzled(u32 address, u64 row_bytes) {
+  return row_bytes > 128 ? address : address ^ (address >> 3 & (row_bytes - 16));
+}
 
 }  // namespace emu

@@ -1,6 +1,7 @@
 // Number formats, matrix loads and stores, mma and wgmma, with the PTX ISA's fragment layouts.
 // A wgmma happens as late as it may, when it is waited for. Sums round to nearest, where the
-// hardware truncates.
+// hardware truncates; those of fp8 keep 13 bits, as they do there.
+#include <algorithm>
 #include <cmath>
 
 #include "state.h"
@@ -12,7 +13,7 @@ constexpr u32 WHOLE_WARP = ~0u;
 
 float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
-int element_bytes(Format format) { return format == Format::TF32 ? 4 : 2; }
+int element_bytes(Format format) { return format == Format::TF32 ? 4 : format < Format::TF32 ? 2 : 1; }
 
 void require_whole(u32 mask) {
   if (mask != WHOLE_WARP) fail("wrong", "uses the tensor cores after some of its warp has exited");
@@ -20,28 +21,53 @@ void require_whole(u32 mask) {
 
 // Widens `bytes` of elements to every `stride`-th float.
 void widen_run(Format format, const void* from, int bytes, float* to, int stride) {
-  for (int i = 0; i < bytes / element_bytes(format); ++i) {
-    const u32 bits = format == Format::TF32 ? static_cast<const u32*>(from)[i]
-                                            : static_cast<const unsigned short*>(from)[i];
-    to[i * stride] = widen(format, bits);
-  }
+  auto each = [&](const auto* elements) {
+    for (u32 i = 0; i < bytes / sizeof *elements; ++i) to[i * stride] = widen(format, elements[i]);
+  };
+  if (element_bytes(format) == 2) each(static_cast<const unsigned short*>(from));
+  else if (element_bytes(format) == 4) each(static_cast<const u32*>(from));
+  else each(static_cast<const unsigned char*>(from));
 }
 
-// One warp's product: 16 rows, 32 bytes deep.
+// One warp's product: 16 rows of a, 32 bytes deep.
 struct Tile {
-  float a[16][16], b[16][256];
+  float a[16][32], b[64][256];
+  int places[16][32];  // the row of b that each element of a meets
+
+  // A nibble places two elements among four. For 16-bit types, the first two lanes of each four
+  // hold 16 of k each, for two rows 8 apart; for 8-bit types each lane holds 32 of k for one row.
+  template <class MetadataOf> void place(Format format, bool sparse, MetadataOf metadata_of) {
+    const int depth = 32 / element_bytes(format);
+    for (int row = 0; row < 16; ++row) {
+      for (int pair = 0; pair < depth / 2; ++pair) {
+        int* at = &places[row][2 * pair];
+        at[0] = 2 * pair, at[1] = at[0] + 1;
+        if (!sparse) continue;
+        const u32 nibble = depth == 16 ? metadata_of(row % 8 * 4 + pair / 4) >> (row / 8 * 16 + pair % 4 * 4)
+                                       : metadata_of(row % 8 * 4 + pair / 8 * 2 + row / 8) >> pair % 8 * 4;
+        at[0] = 4 * pair + nibble % 4, at[1] = 4 * pair + nibble / 4 % 4;
+        if (at[0] >= at[1]) fail("wrong", "has sparse metadata whose indices do not rise");
+      }
+    }
+  }
 
   // A lane's sums 4j..4j+3 are two adjacent columns of the j-th eight, in two rows 8 apart.
   template <class SumsOf> void multiply(Format format, int n, bool accumulate, SumsOf sums_of) const {
+    const int depth = 32 / element_bytes(format);
+    const u32 kept = element_bytes(format) == 1 ? ~0x3ffu : ~0u;
     for (int row = 0; row < 16; ++row) {
-      for (int first = 0; first < n; first += 8) {
-        float d[8] = {};
-        for (int k = 0; k < 32 / element_bytes(format); ++k) {
-          for (int i = 0; i < 8; ++i) d[i] += a[row][k] * b[k][first + i];
-        }
-        for (int i = 0; i < 8; ++i) {
-          float& sum = sums_of(row % 8 * 4 + i / 2)[first / 2 + row / 8 * 2 + i % 2];
-          sum = accumulate ? sum + d[i] : d[i];
+      float d[256];
+      std::fill_n(d, n, 0.f);
+      for (int k = 0; k < depth; ++k) {
+        for (int i = 0; i < n; ++i) d[i] += a[row][k] * b[places[row][k]][i];
+      }
+      for (int quad = 0; quad < 4; ++quad) {
+        u32* sums = static_cast<u32*>(sums_of(row % 8 * 4 + quad)) + row / 8 * 2;
+        for (int i = 0; i < n / 4; ++i) {
+          u32& sum = sums[i / 2 * 4 + i % 2];
+          const float term = d[i / 2 * 8 + quad * 2 + i % 2];
+          if (!accumulate) sum = 0;
+          sum = format == Format::I8 ? sum + int(term) : as_bits(as_float(sum) + term) & kept;
         }
       }
     }
@@ -71,44 +97,46 @@ void store_all(Fiber* lanes, u32 mask) {
   require_whole(mask);
   for (int lane = 0; lane < 32; ++lane) {
     char* row = touch_shared(lanes[lane], operands<Matrices>(lanes[lane]).row, 16, true);
-    for (int i = 0; i < 4; ++i) {
-      memcpy(row + 4 * i, operands<Matrices>(lanes[lane % 8 * 4 + i]).registers + lane / 8, 4);
+    for (int i = 0; i < 8; ++i) {
+      const bool transpose = operands<Matrices>(*lanes).transpose;
+      const int from_row = transpose ? i : lane % 8, column = transpose ? lane % 8 : i;
+      const u32* word = operands<Matrices>(lanes[from_row * 4 + column / 2]).registers + lane / 8;
+      memcpy(row + 2 * i, reinterpret_cast<const char*>(word) + column % 2 * 2, 2);
     }
   }
 }
-
-struct Mma { Format format; float* d; const u32* a; u32 b[2]; };
 
 void mma_all(Fiber* lanes, u32 mask) {
   require_whole(mask);
   const Format format = operands<Mma>(*lanes).format;
+  const bool sparse = operands<Mma>(*lanes).sparse;
   for (int lane = 0; lane < 32; ++lane) {
     const Mma& mine = operands<Mma>(lanes[lane]);
-    for (int half = 0; half < 2; ++half) {
-      const int k = (half * 16 + lane % 4 * 4) / element_bytes(format);
-      widen_run(format, &mine.a[2 * half], 4, &tile.a[lane / 4][k], 1);
-      widen_run(format, &mine.a[2 * half + 1], 4, &tile.a[lane / 4 + 8][k], 1);
-      widen_run(format, &mine.b[half], 4, &tile.b[k][lane / 4], 256);
-    }
+    auto k_of = [&](int chunk) { return (chunk * 16 + lane % 4 * 4) / element_bytes(format); };
+    for (int i = 0; i < 4; ++i) widen_run(format, &mine.a[i], 4, &tile.a[lane / 4 + i % 2 * 8][k_of(i / 2)], 1);
+    for (int i = 0; i < 2 << sparse; ++i) widen_run(format, &mine.b[i], 4, &tile.b[k_of(i)][lane / 4], 256);
   }
+  tile.place(format, sparse, [&](int lane) { return operands<Mma>(lanes[lane]).metadata; });
   tile.multiply(format, 8, true, [&](int lane) { return operands<Mma>(lanes[lane]).d; });
 }
 
-// Reads `count` rows of m or n from `first` on, into to[row * row_step + k * k_step].
+// Reads `count` rows of m or n from `first` on, `depth` bytes deep, into
+// to[row * row_step + k * k_step].
 void read_operand(const PendingWgmma& pending, u64 descriptor, bool k_major, int first, int count,
-                  float* to, int row_step, int k_step) {
-  if (descriptor >> 62 != 1) fail("unsupported", "needs a wgmma swizzle that is not emulated");
+                  int depth, float* to, int row_step, int k_step) {
+  const Format format = pending.operation.format;
+  const int size = element_bytes(format), line = 256 >> (descriptor >> 62);
+  if (line != 128 && !(line == 64 && k_major)) fail("unsupported", "needs a wgmma swizzle that is not emulated");
   auto field = [&](int bit) { return u32(descriptor >> bit & 0x3fff) * 16; };
   const u32 start = field(0), panel_step = field(16), group_step = field(32);
-  const Format format = pending.operation.format;
   auto read = [&](u32 offset, float* into, int stride) {
-    widen_run(format, read_async(swizzled(start + offset), pending.issued, "wgmma"), 16, into, stride);
+    widen_run(format, read_async(swizzled(start + offset, line), pending.issued, "wgmma"), 16, into, stride);
   };
   for (int i = 0; i < count; i += k_major ? 1 : 8) {
     const int row = first + i;
-    for (int k = 0; k < 32 / element_bytes(format); k += k_major ? 16 / element_bytes(format) : 1) {
+    for (int k = 0; k < depth / size; k += k_major ? 16 / size : 1) {
       float* into = to + i * row_step + k * k_step;
-      if (k_major) read(row / 8 * group_step + row % 8 * 128 + k * element_bytes(format), into, k_step);
+      if (k_major) read(row / 8 * group_step + row % 8 * line + k * size, into, k_step);
       else read(row / 64 * panel_step + row % 64 * 2 + k / 8 * group_step + k % 8 * 128, into, row_step);
     }
   }
@@ -124,8 +152,9 @@ void wait_all(Fiber* lanes, u32 mask) {
   for (; done < queue.size() && queue[done].group + operands<u32>(*lanes) < lanes->wgmma_groups; ++done) {
     const Wgmma& next = queue[done].operation;
     self->pc = queue[done].pc;
-    read_operand(queue[done], next.a, next.a_k_major, lanes->thread / 32 % 4 * 16, 16, *tile.a, 16, 1);
-    read_operand(queue[done], next.b, next.b_k_major, 0, next.n, *tile.b, 1, 256);
+    read_operand(queue[done], next.a, next.a_k_major, lanes->thread / 32 % 4 * 16, 16, 32, *tile.a, 32, 1);
+    read_operand(queue[done], next.b, next.b_k_major, 0, next.n, 32 << next.sparse, *tile.b, 1, 256);
+    tile.place(next.format, next.sparse, [&](int lane) { return lanes[lane].wgmmas[done].operation.metadata; });
     tile.multiply(next.format, next.n, next.accumulate,
                   [&](int lane) { return lanes[lane].wgmmas[done].operation.d; });
   }
@@ -139,6 +168,13 @@ void wait_all(Fiber* lanes, u32 mask) {
 float widen(Format format, u32 bits) {
   if (format == Format::TF32) return as_float(bits & 0xffffe000);
   if (format == Format::BF16) return as_float(bits << 16);
+  if (format == Format::I8) return static_cast<signed char>(bits);
+  if (format == Format::E5M2) bits <<= 8;
+  if (format == Format::E4M3) {
+    const u32 exponent = bits >> 3 & 15, digits = bits % 8 + (exponent ? 8 : 0);
+    const float value = bits % 128 == 127 ? NAN : (digits << std::max(exponent, 1u)) * 0x1p-10f;
+    return bits & 128 ? -value : value;
+  }
   const u32 sign = bits >> 15 << 31, rest = (bits & 0x7fff) << 13;
   if (rest >= 0x7c00 << 13) return as_float(sign | 0x7f800000 | rest);
   if (rest < 0x400 << 13) return as_float(sign | as_bits((bits & 0x3ff) * 0x1p-24f));
@@ -161,16 +197,15 @@ void load_matrices(u32* registers, u32 row, bool transpose) {
   converge(WHOLE_WARP, load_all, &mine);
 }
 
-void store_matrices(u32 row, uint4 registers) {
+void store_matrices(u32 row, uint4 registers, bool transpose) {
   caller();
-  Matrices mine = {&registers.x, row};
+  Matrices mine = {&registers.x, row, transpose};
   converge(WHOLE_WARP, store_all, &mine);
 }
 
-void mma(Format format, float* d, const u32* a, u32 b0, u32 b1) {
+void mma(Mma operation) {
   caller();
-  Mma mine = {format, d, a, {b0, b1}};
-  converge(WHOLE_WARP, mma_all, &mine);
+  converge(WHOLE_WARP, mma_all, &operation);
 }
 
 void wgmma(Wgmma operation) {
@@ -187,7 +222,7 @@ void wgmma_wait(u32 pending) {
   converge(WHOLE_WARP, wait_all, &pending);
 }
 
-void wgmma_claim(const float* d) {
+void wgmma_claim(const void* d) {
   Fiber& fiber = caller();
   fiber.wgmma_fenced = false;
   for (const PendingWgmma& pending : fiber.wgmmas) {

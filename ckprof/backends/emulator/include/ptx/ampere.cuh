@@ -12,6 +12,7 @@ template <bool TRANSPOSE> DEVICE void load_matrices(u32 (&r)[4], u32 row) {
   emu::load_matrices(r, row, TRANSPOSE);
 }
 
-template <class T> DEVICE void mma(float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  emu::mma(FORMAT_OF<T>, d, a, b0, b1);
+template <class T, int N>
+DEVICE void mma(SumOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[N], u32 metadata = 0) {
+  emu::mma({FORMAT_OF<T>, d, a, b, N == 4, metadata});
 }

@@ -27,12 +27,18 @@ DEVICE void tma_load(u32 to, const TensorMap& map, int3 at, u32 barrier) {
 DEVICE void tma_multicast(u32 to, const TensorMap& map, int3 at, u32 barrier, u16 ranks) {
   emu::tma_load(to, &map, at, barrier, ranks);
 }
+DEVICE void tma_load(u32 to, const void* from, int bytes, u32 barrier) {
+  emu::tma_load(to, from, bytes, barrier, 0);
+}
+DEVICE void tma_multicast(u32 to, const void* from, int bytes, u32 barrier, u16 ranks) {
+  emu::tma_load(to, from, bytes, barrier, ranks);
+}
 DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) { emu::tma_store(&map, at, from); }
 template <int PENDING> DEVICE void tma_store_wait() { emu::tma_store_wait(PENDING); }
 using emu::async_proxy_fence;
 
-DEVICE void store_matrices(u32 row, u32 r0, u32 r1, u32 r2, u32 r3) {
-  emu::store_matrices(row, {r0, r1, r2, r3});
+template <bool TRANSPOSE> DEVICE void store_matrices(u32 row, const u32* r) {
+  emu::store_matrices(row, {r[0], r[1], r[2], r[3]}, TRANSPOSE);
 }
 template <int REGISTERS> DEVICE void shrink_registers() {}
 template <int REGISTERS> DEVICE void grow_registers() {}

@@ -2,9 +2,12 @@
 #pragma once
 #include "base.cuh"
 
-template <class T>
-constexpr emu::Format FORMAT_OF =
-    is_same<T, f16> ? emu::Format::F16 : is_same<T, bf16> ? emu::Format::BF16 : emu::Format::TF32;
+template <class T> constexpr emu::Format FORMAT_OF = emu::Format::TF32;
+template <> constexpr emu::Format FORMAT_OF<f16> = emu::Format::F16;
+template <> constexpr emu::Format FORMAT_OF<bf16> = emu::Format::BF16;
+template <> constexpr emu::Format FORMAT_OF<e4m3> = emu::Format::E4M3;
+template <> constexpr emu::Format FORMAT_OF<e5m2> = emu::Format::E5M2;
+template <> constexpr emu::Format FORMAT_OF<i8> = emu::Format::I8;
 
 template <class T> DEVICE u32 pack_pair(float low, float high) {
   return emu::narrow(FORMAT_OF<T>, low) | emu::narrow(FORMAT_OF<T>, high) << 16;
@@ -12,6 +15,11 @@ template <class T> DEVICE u32 pack_pair(float low, float high) {
 
 template <class T> DEVICE float2 unpack_pair(u32 pair) {
   return {emu::widen(FORMAT_OF<T>, pair & 0xffff), emu::widen(FORMAT_OF<T>, pair >> 16)};
+}
+
+template <class T> DEVICE int round_to(float x) {
+  constexpr double LIMIT = 1ll << (8 * sizeof(T) - 1);
+  return x == x ? max(-LIMIT, min(LIMIT - 1, rint(x))) : 0;
 }
 
 template <class T> DEVICE u32 add_pairs(u32 left, u32 right) {

@@ -4,9 +4,9 @@
 
 using emu::wgmma_commit, emu::wgmma_fence;
 template <int PENDING> DEVICE void wgmma_wait() { emu::wgmma_wait(PENDING); }
-template <int COUNT> DEVICE void wgmma_claim(float (&d)[COUNT]) { emu::wgmma_claim(d); }
+using emu::wgmma_claim;
 
-template <class T, bool K_MAJOR_A, bool K_MAJOR_B, int COUNT>
-DEVICE void wgmma(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {
-  emu::wgmma({FORMAT_OF<T>, d, 2 * COUNT, a, b, K_MAJOR_A, K_MAJOR_B, accumulate});
+template <class T, bool K_MAJOR_A, bool K_MAJOR_B, bool IS_SPARSE, int COUNT>
+DEVICE void wgmma(SumOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumulate) {
+  emu::wgmma({FORMAT_OF<T>, d, 2 * COUNT, a, b, K_MAJOR_A, K_MAJOR_B, accumulate, IS_SPARSE, metadata});
 }

@@ -1,0 +1,68 @@
+"""Instances of `patches.cu`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ckprof.core.device import Device
+from ckprof.core.op import Instance
+from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.tensor import Tensor
+from ckprof.ops.sparsity.problem import OfOneMatrix
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_CLEAR = Kernel(_SOURCE.with_name("clear.cu"), "clear")
+
+
+@dataclass(frozen=True)
+class Patches(Instance[OfOneMatrix]):
+    family = "patches"
+    threads: int
+    vector_bytes: int
+    unroll: int
+
+    @property
+    def name(self) -> str:
+        return f"v{self.vector_bytes}_t{self.threads}_u{self.unroll}"
+
+    def unsupported(self, problem: OfOneMatrix, arch: str) -> str | None:
+        if self.vector_bytes > 16 and (problem.work == "tile" or problem.order == "col"):
+            return "a patch of several such rows would not fit a thread's registers"
+        return None
+
+    def plan(self, problem: OfOneMatrix, device: Device) -> Plan:
+        launch = self.launch(problem.work, problem.order == "row", *problem.tensors())
+        if problem.work != "check":
+            return Plan((launch,))
+        return Plan((Launch(_CLEAR, (1,), (1,), (Pointer("bad_groups"),)), launch))
+
+    def launch(self, work: str, k_major: bool, a: Tensor, *outputs: Tensor) -> Launch:
+        batches, rows, columns = a.extents
+        height = 4 if work == "tile" else 1 if k_major else 8 if work == "compress" else 4
+        runs = ceil_div(columns * a.dtype.size, self.vector_bytes)
+        # The widest block that leaves few of its threads past a row's end.
+        widths = (self.threads >> shift for shift in range(self.threads.bit_length()))
+        width = next(w for w in widths if -runs % w <= runs // 8)
+        across = ceil_div(runs, width)
+        down = ceil_div(rows, height * self.unroll * (self.threads // width))
+        kernel = Kernel.of(
+            _SOURCE,
+            "patches",
+            **vars(self),
+            element=a.dtype.cuda,
+            work=work.upper(),
+            k_major=k_major,
+            height=height,
+        )
+        argument = (*map(_strided, (a, outputs[0], outputs[-1])), rows, columns, across, down)
+        return Launch(
+            kernel, (batches * down * across,), (width, self.threads // width), (argument,)
+        )
+
+
+def _strided(tensor: Tensor) -> Argument:
+    return Pointer(tensor.name), *map(np.int64, tensor.strides[:2])
+
+
+INSTANCES = tuple(Patches.space(threads=[128, 256], vector_bytes=[16, 32], unroll=[1, 2]))

@@ -1,0 +1,1 @@
+"""hipSPARSELt's YAML test files, read as they are."""
