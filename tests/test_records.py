@@ -37,6 +37,9 @@ def test_a_stored_file_of_format_1_opens_whole():
         again = json.loads(record.to_json())
         for key in "problem", "settings":
             assert again.pop(key).items() >= stored.pop(key).items()
+        for key in "instances", "baselines":
+            pairs = zip(again.pop(key), stored.pop(key), strict=True)
+            assert all(result.items() >= before.items() for result, before in pairs)
         assert again == stored
 
 

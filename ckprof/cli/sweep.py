@@ -127,9 +127,8 @@ def _list(tasks: Sequence[Task], aside: Aside) -> None:
         out, [Column(title, right=title not in ("problem", "tags")) for title in titles], rows
     )
     print_warnings(out, tasks)
-    if tags := _tags(tasks, aside):
-        out.paragraph("by tag: " + ", ".join(f"{count:,} {tag}" for tag, count in tags.items()))
     if aside.cases:
+        out.paragraph(", ".join(f"{count:,} {tag}" for tag, count in _tags(tasks, aside).items()))
         print_counts(out, Counter({"to run": len(tasks)}), aside)
     else:
         out.line(plural(len(tasks), "problem"), "bold")
