@@ -40,11 +40,18 @@ def test_a_group_with_fewer_than_two_values(compute):
 
 
 @pytest.mark.parametrize(
-    "instance", ["wgmma_384x128_coop_c1x2_s4", "wgmma_128x192_pingpong_c2x1_s6"]
+    ("instance", "flags"),
+    [
+        ("wgmma_384x128_coop_c1x2_s4", {"k": 456}),
+        ("wgmma_128x192_pingpong_c2x1_s6", {"k": 456}),
+        ("wgmma_256x128_coop_c2x1_s5", {"k": 848, "dtype": "e4m3", "layout": "NT"}),
+    ],
 )
-def test_persistent_clusters_go_round_their_ring_and_their_tiles(profile, instance):
-    record = profile(SPMM, m=648, n=264, k=456, instance=(instance, SIMT))
-    assert_passes(record, "simt")
+def test_persistent_clusters_go_round_their_ring_and_their_tiles(profile, instance, flags):
+    record = profile(SPMM, m=528, n=272, instance=instance, **flags)
+    if record.device["arch"] != "sm_90a":
+        pytest.skip("wgmma needs Hopper")
+    assert_passes(record, "wgmma")
 
 
 # Each way to store d, in each size of element; each way to read b.

@@ -133,12 +133,14 @@ DEVICE void release(Shared& shared, int stage) {
   else mbarrier_arrive(address_of(&shared.empty[stage]));
 }
 
-// Sums `steps` stages. Each batch of wgmmas stays in flight while the next is issued. A dense batch
-// is a whole stage. A sparse one is a slice, so that the metadata registers of one slice can be
-// loaded while the other's are in use.
-DEVICE void sum_stages(Sums& sums, Shared& shared, Slot& slot, u32 steps, int warp) {
+// Sums `steps` stages for COUNT of this warpgroup's slabs, from `from`; the last slab frees them.
+// Each batch of wgmmas stays in flight while the next is issued. A dense batch is a whole stage. A
+// sparse one is a slice, so that one slice's metadata can be loaded while the other's is in use.
+template <int COUNT>
+DEVICE void sum_stages(Sum (&sums)[COUNT][TILE_N / 2], int from, Shared& shared, Slot& slot, u32 steps, int warp) {
   constexpr int BATCH = SPARSE ? 1 : SLICES;
-  const int group = warp / 4, first_slab = PINGPONG ? 0 : group * SLABS;
+  const int group = warp / 4, first_slab = (PINGPONG ? 0 : group * SLABS) + from;
+  const bool frees = from + COUNT == SLABS;
   if (PINGPONG) named_barrier_sync(1 + group, 256);  // wait for this group's turn
   int previous = 0;
 #pragma unroll 1
@@ -149,44 +151,49 @@ DEVICE void sum_stages(Sums& sums, Shared& shared, Slot& slot, u32 steps, int wa
     mbarrier_wait(address_of(&shared.full[slot.stage]), slot.parity);
 #pragma unroll
     for (int first = 0; first < SLICES; first += BATCH) {
-      u32 metadata[SLABS] = {};
+      u32 metadata[COUNT] = {};
 #pragma unroll
-      for (int slab = 0; slab < SLABS * SPARSE; ++slab) {
+      for (int slab = 0; slab < COUNT * SPARSE; ++slab) {
         metadata[slab] = reinterpret_cast<const Slab*>(rows)[slab].lane_metadata(warp % 4 * 16, first);
       }
       wgmma_fence();
 #pragma unroll
       for (int slice = first; slice < first + BATCH; ++slice) {
 #pragma unroll
-        for (int slab = 0; slab < SLABS; ++slab) {
+        for (int slab = 0; slab < COUNT; ++slab) {
           wgmma<Input, A_K_MAJOR, B_K_MAJOR, SPARSE>(sums[slab], a + A::step_to(slab, slice),
                                                      b + B::step_to(0, slice), metadata[slab], step || slice);
         }
       }
       wgmma_commit();
       wgmma_wait<1>();
-      if (step && !first) release(shared, previous);
+      if (frees && step && !first) release(shared, previous);
     }
   }
   if (PINGPONG) named_barrier_arrive(2 - group, 256);  // the other group's turn
   wgmma_wait<0>();
-  release(shared, previous);
+  if (frees) release(shared, previous);
 #pragma unroll
-  for (int slab = 0; slab < SLABS; ++slab) wgmma_claim(sums[slab]);
+  for (int slab = 0; slab < COUNT; ++slab) wgmma_claim(sums[slab]);
 }
 
 // Tensor cores keep only 13 bits of an fp8 sum, so it moves to fp32 every 128 terms.
+// That goes slab by slab, which leaves the registers for a tall tile.
 DEVICE void sum_tile(Sums& sums, Shared& shared, Slot& slot, u32 steps, int warp) {
-  if constexpr (!is_fp8<Input>) return sum_stages(sums, shared, slot, steps, warp);
+  if constexpr (!is_fp8<Input>) return sum_stages(sums, 0, shared, slot, steps, warp);
   constexpr u32 STRETCH = 1 + SPARSE;
 #pragma unroll
   for (int i = 0; i < SLABS * TILE_N / 2; ++i) sums[i % SLABS][i / SLABS] = 0;
 #pragma unroll 1
   for (u32 step = 0; step < steps; step += STRETCH) {
-    Sums partial;
-    sum_stages(partial, shared, slot, min(STRETCH, steps - step), warp);
+    const Slot start = slot;
 #pragma unroll
-    for (int i = 0; i < SLABS * TILE_N / 2; ++i) sums[i % SLABS][i / SLABS] += partial[i % SLABS][i / SLABS];
+    for (int slab = 0; slab < SLABS; ++slab) {
+      Sum partial[1][TILE_N / 2];
+      sum_stages(partial, slab, shared, slot = start, min(STRETCH, steps - step), warp);
+#pragma unroll
+      for (int i = 0; i < TILE_N / 2; ++i) sums[slab][i] += partial[0][i];
+    }
   }
 }
 

@@ -65,8 +65,10 @@ class Wgmma(Instance[Gemm]):
             return "tensor cores would round fp32; --dtype tf32 allows that"
         if p.dtype.size != 2 and not (p.constants["a_k_major"] and p.constants["b_k_major"]):
             return f"wgmma takes dense {p.dtype} only with k contiguous, as in the NT layout"
-        if p.dtype.is_fp8 and (self.schedule == "pingpong" or 2 * self._sums > _MAX_SUMS):
-            return "fp8 needs two sets of sums, and a second warpgroup to hide their addition"
+        if p.dtype.is_fp8 and (
+            self.schedule == "pingpong" or self._sums + self.tile_n // 2 > _MAX_SUMS
+        ):
+            return "fp8 needs room for partial sums, and a second warpgroup to hide their addition"
         if p.k == 0:
             return "there is no product to sum"
         if p.d.tensor.shape[-1] * p.out_dtype.size % 16:
