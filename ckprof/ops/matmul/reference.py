@@ -14,7 +14,7 @@ from ckprof.ops.matmul.product import Matrix, Product
 from ckprof.ops.sparsity import patterns
 
 # The bounds of baselines that round the product before its bias is added; and of those that
-# leave an fp8 sum in the tensor cores throughout.
+# cannot be told to move an fp8 sum out of the tensor cores.
 UNFUSED, SHORT_SUMS = "unfused", "short sums"
 
 

@@ -1,6 +1,7 @@
 """Such a file's documents. An `include:` line stands for that file's text."""
 
 import bisect
+import io
 import re
 from pathlib import Path
 
@@ -41,7 +42,9 @@ class _Joined:
 
     def add(self, chain: tuple[Path, ...]) -> None:
         path, line = chain[-1], 1
-        text = document.content_of(path).decode("utf-8-sig", "replace")
+        text = io.TextIOWrapper(
+            io.BytesIO(document.content_of(path)), "utf-8-sig", "replace"
+        ).read()
         self.has_tests |= bool(_TESTS.search(text))
         self._length += len(text)
         if self._length > MAX_BYTES:
