@@ -27,11 +27,16 @@ def supporters(op, arch=HOPPER, **flags):
     return [e.instance for e in survey(op, op.problem.of(**flags), arch) if not e.reason]
 
 
-def test_every_instance_passes_with_ragged_edges(profile):
-    # Several tiles of the largest cluster, and enough k to wrap the deepest ring.
-    record = profile(FUSED, m=264, n=520, k=584)
-    assert_passes(record, "mma simt")
-    assert len(record.tested) == len(supporters(FUSED, record.device["arch"]))
+# Several of the family's largest tiles, and enough k to wrap its deepest ring.
+@pytest.mark.parametrize(
+    ("family", "m", "n", "k"),
+    [("wgmma", 264, 520, 584), ("mma", 264, 264, 392), ("simt", 136, 264, 56)],
+)
+def test_every_instance_passes_with_ragged_edges(profile, family, m, n, k):
+    record = profile(FUSED, m=m, n=n, k=k, instance=f"{family}_*")
+    expected = [i.name for i in supporters(FUSED, record.device["arch"]) if i.family == family]
+    assert [result.name for result in record.tested] == expected
+    assert not record.failures, record.failures
 
 
 @pytest.mark.parametrize(
