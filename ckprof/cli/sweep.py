@@ -83,6 +83,7 @@ def _chosen_tasks(flags: Mapping[str, Any], aside: Aside) -> list[Task]:
     try:
         tasks = read_sweeps(flags["files"], overrides, aside)
     finally:
+        gc.freeze()
         gc.enable()
     if mask is not None:
         tasks = [task for _, task in masked(tasks, mask)]

@@ -79,11 +79,11 @@ class Options:
 
     def changed(self) -> dict[str, Any]:
         """The values that a command line has to spell out."""
-        options = self.options()
         return {
             name: value
-            for name, value in self.values().items()
-            if value is not None and (options[name].size or value != options[name].default)
+            for name, option in self.options().items()
+            if (value := getattr(self, name)) is not None
+            and (option.size or value != option.default)
         }
 
     def flags(self) -> list[str]:

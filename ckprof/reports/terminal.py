@@ -69,7 +69,7 @@ class Table:
         self, terminal: Terminal, columns: Sequence[Column], rows: Sequence[Mapping[str, str]] = ()
     ) -> None:
         def widened(column: Column) -> Column:
-            cells = (column.title, *(row.get(column.title, "") for row in rows))
+            cells = {column.title, *(row.get(column.title, "") for row in rows)}
             return column._replace(
                 width=max(column.width, *(cell_len(printable(c)) for c in cells))
             )

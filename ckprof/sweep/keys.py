@@ -38,6 +38,8 @@ def texts(mapping: Mapping[str, Node], key: str) -> list[str]:
 
 def axis(option: Option, node: Node) -> Sequence[Any]:
     """A list is an axis, except for a flag that may be repeated. null is the default."""
+    if option.size and isinstance(node.value, str) and node.value.isdecimal():
+        return [parse(option.kind, option.name, node)]  # most of a long sweep, so it goes first
     if option.kind.repeats:
         return [() if node.value is None else tuple(_repeated(option, node))]
     if not node.items():

@@ -65,8 +65,7 @@ class Gelu(Problem):
         object.__setattr__(self, "n", _DEFAULT_ELEMENTS if count is None else count)
         if self.shape and len(self.shape) == 1:
             object.__setattr__(self, "shape", None)
-        if self.fast_math == (self.dtype.size == 2):
-            object.__setattr__(self, "fast_math", None)
+        self._unset_if("fast_math", self.dtype.size == 2)
         names = (*self.inputs, self.output)
         for name in self._offsets.keys() - names:
             raise UsageError(f"--offset: there is no tensor {quoted(name)}; {suggest(name, names)}")

@@ -217,7 +217,7 @@ class Gemm(Problem):
 
     @property
     def warning(self) -> str | None:
-        if self._activation.is_zero:
+        if self.activation != "none" and self._activation.is_zero:
             cause = f"of {self.activation}'s arguments"
         elif (self.alpha and self.k) or self.beta or self.bias or self._activation.lifts_zero:
             return None
