@@ -15,7 +15,7 @@ from ckprof.core.errors import CkprofError, UsageError, suggest
 from ckprof.core.problems import masked
 from ckprof.core.record import Record, problem_key
 from ckprof.core.settings import Settings
-from ckprof.core.task import Aside, Task
+from ckprof.core.task import Aside, Task, Unrun
 from ckprof.core.values import Integer, quoted
 from ckprof.reports.record_file import read_records
 from ckprof.reports.summary import print_counts, print_warnings
@@ -93,7 +93,7 @@ def _chosen_tasks(flags: Mapping[str, Any], aside: Aside) -> list[Task]:
         for tag in wanted - known.keys():
             raise UsageError(f"--tag: no case has {quoted(tag)}; {suggest(tag, known or ['none'])}")
         tasks = [task for task in tasks if wanted.intersection(task.tags)]
-        aside.cases[:] = [case for case in aside.cases if wanted.intersection(case[0])]
+        aside.cases[:] = [case for case in aside.cases if wanted.intersection(case.tags)]
     if flags["shard"] is None:
         return tasks
     shard = re.fullmatch(r"(\d{1,9})/(\d{1,9})", flags["shard"].strip())
@@ -107,8 +107,8 @@ def _chosen_tasks(flags: Mapping[str, Any], aside: Aside) -> list[Task]:
 
 
 def _tags(tasks: Sequence[Task], aside: Aside) -> Counter[str]:
-    every = [*(task.tags for task in tasks), *(tags for tags, _, _ in aside.cases)]
-    return Counter(tag for tags in every for tag in tags)
+    every: list[Task | Unrun] = [*tasks, *aside.cases]
+    return Counter(tag for case in every for tag in case.tags)
 
 
 def _list(tasks: Sequence[Task], aside: Aside) -> None:

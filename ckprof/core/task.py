@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ckprof.core.op import Op, Problem
 from ckprof.core.requirement import Requirement
@@ -14,13 +14,17 @@ _CHANGE_THE_CHECK = ("full_size", "init", "seed", "load", "verify_repeat", "time
 SKIPPED, REFUSED = "skipped", "refused as expected"
 
 
+class Unrun(NamedTuple):
+    tags: tuple[str, ...]
+    verdict: str  # SKIPPED or REFUSED
+    reason: str = ""
+
+
 @dataclass(frozen=True)
 class Aside:
     """What another tool's file holds beside tasks."""
 
-    cases: list[tuple[tuple[str, ...], str, str]] = field(
-        default_factory=list
-    )  # tags, verdict, why
+    cases: list[Unrun] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
 

@@ -19,8 +19,8 @@ def print_warnings(out: Terminal, tasks: Iterable[Task]) -> None:
 
 def print_counts(out: Terminal, verdicts: Counter[str], aside: Aside) -> None:
     """Of `verdicts`, the skipped are problems that lack a chosen instance."""
-    counts = verdicts + Counter(verdict for _, verdict, _ in aside.cases)
-    reasons = Counter(why for _, verdict, why in aside.cases if verdict == SKIPPED)
+    counts = verdicts + Counter(case.verdict for case in aside.cases)
+    reasons = Counter(case.reason for case in aside.cases if case.verdict == SKIPPED)
     why = " for lack of a chosen instance" if verdicts[SKIPPED] and not reasons else ""
     if reasons:
         for reason, count in (reasons + Counter({"no chosen instance": verdicts[SKIPPED]})).items():

@@ -34,9 +34,7 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
         return np.asarray(of_batch if len(of_batch) == 1 else of_batch[rows], np.float64)
 
     a, b = matrices(p.a)[..., : p.k], matrices(p.b)[..., : p.k, :]
-    b = (patterns.prune_strips(b.swapaxes(-1, -2)).swapaxes(-1, -2) if p.b.sparse else b).astype(
-        np.float64
-    )
+    b = _factors(p.b, b.swapaxes(-1, -2)).swapaxes(-1, -2)
     b_norms = _batched(_norms(b, "...kn,...kn->...n")[..., None, :], p.batches)
     a, b = _batched(a, p.batches), _batched(b, p.batches)
     alphas = spread(p.alphas) if p.alphas else np.full((1, 1), np.float32(p.alpha))
@@ -45,9 +43,7 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
 
     def chunk(batch: int, rows: slice) -> list[Expected]:
         # In place where it can be: these passes cost more than the product itself.
-        left = (patterns.prune_strips(a[batch, rows]) if p.a.sparse else a[batch, rows]).astype(
-            np.float64
-        )
+        left = _factors(p.a, a[batch, rows])
         x, alpha = left @ b[batch], piece(alphas, batch, rows)
         if p.alphas or p.alpha != 1:
             x *= alpha
@@ -85,6 +81,10 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
     for batch in range(p.batches):
         for top in range(0, p.m, height):
             yield partial(chunk, batch, slice(top, top + height))
+
+
+def _factors(operand: Matrix, k_last: Array) -> Array:
+    return (patterns.prune_strips(k_last) if operand.sparse else k_last).astype(np.float64)
 
 
 def _saturated(x: Array, d: Tensor) -> Array:

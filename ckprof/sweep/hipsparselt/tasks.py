@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ckprof.core.errors import UsageError
-from ckprof.core.task import REFUSED, SKIPPED, Aside, Task
+from ckprof.core.task import REFUSED, SKIPPED, Aside, Task, Unrun
 from ckprof.sweep import keys
 from ckprof.sweep.document import Node
 from ckprof.sweep.hipsparselt.expansion import Expansion, is_known_bug, section
@@ -29,9 +29,9 @@ def tasks(
                     op.name, *(case.settings() | {**overrides}).items()
                 )
             except Skipped as reason:
-                aside.cases.append((tags, SKIPPED, str(reason)))
+                aside.cases.append(Unrun(tags, SKIPPED, str(reason)))
             except Refused:
-                aside.cases.append((tags, REFUSED, ""))
+                aside.cases.append(Unrun(tags, REFUSED))
             else:
                 yield Task(0, op, problem, settings, sweep, case.text("name") or None, tags)
     if not count:
