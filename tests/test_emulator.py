@@ -24,21 +24,21 @@ def test_a_planted_fault_is_named_with_its_line(profile, fault, status, words):
 
 WGMMA = "wgmma_64x64_pingpong_c1x2_s8"
 MMA = "mma_64x64_w32x32_k128_s4_v16"
-WAIT_FULL = "mbarrier_wait(address_of(&shared.full[slot.stage]), slot.parity);"
-WAIT_EMPTY = "mbarrier_wait(address_of(&shared.empty[slot.stage]), slot.parity ^ 1);"
+WAIT_FULL = "mbarrier_wait(address_of(&shared.full[index]), slot.parity);"
+WAIT_EMPTY = "mbarrier_wait(address_of(&shared.empty[slot.stage]), slot.parity ^ 1);\n      "
 
 
 @pytest.mark.parametrize(
     ("instance", "file", "old", "new", "status"),
     [
         (WGMMA, "wgmma.cu", WAIT_FULL, "", Status.WRONG),
-        (WGMMA, "wgmma.cu", WAIT_EMPTY, "", Status.WRONG),
-        (WGMMA, "wgmma.cu", "  wgmma_wait<0>();", "", Status.WRONG),
+        (WGMMA, "wgmma_ring.cuh", WAIT_EMPTY, "", Status.WRONG),
+        (WGMMA, "wgmma.cu", "wgmma_wait<0>();\n  release", "release", Status.WRONG),
         (WGMMA, "wgmma_store.cuh", "async_proxy_fence();", "", Status.WRONG),
         (
             WGMMA,
             "wgmma.cu",
-            "if (frees && step && !first) release(shared, previous);",
+            "if (step) release(shared, previous);",
             "",
             Status.TIMEOUT,
         ),

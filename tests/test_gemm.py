@@ -1,3 +1,4 @@
+from fnmatch import fnmatch
 from functools import partial
 
 import numpy as np
@@ -27,16 +28,53 @@ def supporters(op, arch=HOPPER, **flags):
     return [e.instance for e in survey(op, op.problem.of(**flags), arch) if not e.reason]
 
 
-# Several of the family's largest tiles, and enough k to wrap its deepest ring.
+# Several of the family's largest tiles, and enough k to wrap its rings.
 @pytest.mark.parametrize(
-    ("family", "m", "n", "k"),
-    [("wgmma", 264, 520, 584), ("mma", 264, 264, 392), ("simt", 136, 264, 56)],
+    ("pattern", "m", "n", "k"),
+    [
+        ("wgmma_*_coop_c*", 264, 520, 584),
+        ("wgmma_*_pingpong_c*", 264, 392, 456),
+        ("wgmma_*_k[0-9]_*", 40, 200, 1480),
+        ("wgmma_*_repack", 201, 267, 395),
+        ("mma_*", 264, 264, 392),
+        ("simt_*", 264, 136, 56),
+    ],
 )
-def test_every_instance_passes_with_ragged_edges(profile, family, m, n, k):
-    record = profile(FUSED, m=m, n=n, k=k, instance=f"{family}_*")
-    expected = [i.name for i in supporters(FUSED, record.device["arch"]) if i.family == family]
-    assert [result.name for result in record.tested] == expected
+def test_every_instance_passes_with_ragged_edges(profile, pattern, m, n, k):
+    flags = {"m": m, "n": n, "k": k, "layout": "NT" if "coop" in pattern else "NN"}
+    record = profile(FUSED, instance=pattern, **flags)
+    able = supporters(FUSED, record.device["arch"], **flags)
+    assert [r.name for r in record.tested] == [i.name for i in able if fnmatch(i.name, pattern)]
+    assert able and not record.failures, record.failures
+
+
+def test_every_instance_is_legal_and_has_a_name_of_its_own():
+    for op in map(ops.find, ops.built_in()):
+        assert all(instance.is_legal for instance in op.instances)
+        assert len({instance.name for instance in op.instances}) == len(op.instances)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"dtype": "int8", "layout": "TN", "out_dtype": "int32", "m": 35, "n": 203, "k": 601},
+        {"dtype": "tf32", "m": 70, "n": 9, "k": 301, "batch_count": 2, "stride_b": 0, "beta": 1},
+    ],
+)
+def test_operands_that_wgmma_cannot_read_are_repacked(profile, flags):
+    chosen = ("wgmma_64x64_*_repack", "*_two_pass_repack", SMALL[-1])
+    record = profile(GEMM, instance=chosen, **flags)
+    assert len(record.tested) == (3 if record.device["arch"] == HOPPER else 1)
     assert not record.failures, record.failures
+
+
+@pytest.mark.parametrize("instance", ["wgmma_64x64_pingpong_k3_s8", "wgmma_64x64_*_two_pass"])
+def test_a_split_sum_gives_the_same_bits_every_time(compute, profile, instance):
+    flags = {"m": 8, "n": 72, "k": 2000, "batch_count": 2, "instance": instance}
+    if not profile(FUSED, **flags).tested:
+        pytest.skip("wgmma needs Hopper")
+    once, again = (compute(FUSED, {}, verify_repeat=runs, **flags)["d"] for runs in (1, 3))
+    assert once.tobytes() == again.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -60,7 +98,7 @@ def test_32_bit_types(profile, dtype, layout):
 )
 def test_8_bit_types_run_on_tensor_cores(profile, dtype, layout, out_dtype):
     flags = {"m": 131, "n": 80, "k": 400, "lda": 400, "dtype": dtype, "layout": layout}
-    chosen = ("wgmma_128x64_coop_c1x2_s8", "mma_32x64_*", SMALL[-1])
+    chosen = ("wgmma_128x32_coop_c1x1_s10", "mma_32x64_*", SMALL[-1])
     assert_passes(profile(GEMM, out_dtype=out_dtype, instance=chosen, **flags), "mma simt")
 
 
@@ -75,7 +113,7 @@ def test_int32_sums_are_exact_past_the_bits_of_a_float(compute):
 @pytest.mark.parametrize(("edit", "status"), [("(!is_fp8<Input>)", "ok"), ("(true)", "wrong")])
 def test_fp8_sums_have_to_leave_the_tensor_cores(profile, npy, tmp_path, edit, status):
     op = mutated(
-        "gemm", "wgmma_128x64_coop_c1x1_s8", tmp_path, "wgmma.cu", "(!is_fp8<Input>)", edit
+        "gemm", "wgmma_128x32_coop_c1x1_s10", tmp_path, "wgmma.cu", "(!is_fp8<Input>)", edit
     )
     rows = np.tile(
         [448] + [0.5] * 4095, (8, 1)
@@ -188,13 +226,13 @@ def test_the_headline_has_30_to_60_instances():
 def test_a_reduced_shape_keeps_its_instances(sizes, layout, dtype):
     problem = GEMM.problem.of(**sizes, layout=layout, dtype=dtype)
     whole = supporters(GEMM, **problem.values())
-    assert len(whole) >= 4 and whole == supporters(GEMM, **problem.reduced().values())
+    assert len(whole) >= 4 and set(whole) <= set(supporters(GEMM, **problem.reduced().values()))
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
 def test_the_portable_families_compile(arch):
     compile_for = partial(nvrtc.compile_kernel, arch=arch)
-    for op in map(ops.find, ops.summaries()):
+    for op in map(ops.find, ops.built_in()):
         last_of_family = {instance.family: instance for instance in supporters(op, arch)}
         assert last_of_family and "wgmma" not in last_of_family
         for instance in last_of_family.values():

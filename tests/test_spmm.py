@@ -26,7 +26,7 @@ def test_every_instance_gives_a_back_from_the_identity(profile, npy):
     record = profile(SPMM, m=128, n=128, k=128, load=npy(a=a, b=np.eye(128)))
     assert_passes(record, "mma simt")
     assert {result.error for result in record.tested} == {0}
-    assert len(record.tested) == len(supporters(SPMM, record.device["arch"]))
+    assert len(record.tested) == len(supporters(SPMM, record.device["arch"], m=128, n=128, k=128))
 
 
 def test_a_group_with_fewer_than_two_values(compute):
@@ -42,9 +42,9 @@ def test_a_group_with_fewer_than_two_values(compute):
 @pytest.mark.parametrize(
     ("instance", "flags"),
     [
-        ("wgmma_384x128_coop_c1x2_s4", {"k": 456}),
+        ("wgmma_256x192_coop_c1x2_s4", {"k": 456}),
         ("wgmma_128x192_pingpong_c2x1_s6", {"k": 456}),
-        ("wgmma_256x128_coop_c2x1_s5", {"k": 848, "dtype": "e4m3", "layout": "NT"}),
+        ("wgmma_256x128_coop_c2x1_s6", {"k": 848, "dtype": "e4m3", "layout": "NT"}),
     ],
 )
 def test_persistent_clusters_go_round_their_ring_and_their_tiles(profile, instance, flags):

@@ -1,6 +1,6 @@
 """Symbolic arguments to the bytes that a kernel takes, for all sets of buffers at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,12 @@ def pack(
 ) -> Array:
     """One element a set, laid out as C lays it out."""
     match argument:
-        case Pointer(tensor):
-            return np.array(places[tensor].addresses[:sets] if tensor else [0] * sets, np.uint64)
-        case TensorMap(tensor):
-            maps = encode(argument, tuple(places[tensor].addresses[:sets]))
-            return np.frombuffer(maps, _TENSOR_MAP)
+        case Pointer(tensor, offset):
+            firsts = places[tensor].addresses[:sets] if tensor else [0] * sets
+            return np.array([first + offset for first in firsts], np.uint64)
+        case TensorMap(tensor, offset=offset):
+            maps = encode(argument, tuple(a + offset for a in places[tensor].addresses[:sets]))
+            return np.frombuffer(bytearray(maps), _TENSOR_MAP)
         case tuple():
             fields: tuple[Any, ...] = argument
             members = [pack(field, places, sets, encode) for field in fields]
@@ -35,3 +36,15 @@ def pack(
         case np.generic():
             return np.full(sets, argument)
     return np.full(sets, argument, np.int32 if isinstance(argument, int) else np.float32)
+
+
+def moving_parts(argument: Argument, packed: Array) -> Iterator[tuple[Pointer | TensorMap, Array]]:
+    """What depends on a tensor's address, each with the view of `packed` that holds it."""
+    match argument:
+        case Pointer(tensor) | TensorMap(tensor):
+            if tensor:
+                yield argument, packed
+        case tuple():
+            fields: tuple[Any, ...] = argument
+            for field, name in zip(fields, packed.dtype.names or (), strict=True):
+                yield from moving_parts(field, packed[name])

@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ckprof.core.device import Device
 from ckprof.core.dtypes import Array
 from ckprof.core.plan import Copy, Kernel, Launch, LibraryCall, Step
 
 Call: TypeAlias = Callable[[], None]
+Launcher: TypeAlias = Callable[[Mapping[str, int], int], None]  # takes addresses, and a stream
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Compiled:
     cubin: bytes
     ptx: bytes
     log: str
+    symbol: str  # the entry's name in them
 
 
 class Memory(Protocol):
@@ -86,15 +88,23 @@ class Backend(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
+    def load(self, kernel: Kernel) -> Any:
+        """The kernel, ready to run whatever becomes of its source."""
+
+    @abstractmethod
+    def launcher(self, launch: Launch, loaded: Any, nbytes: Mapping[str, int]) -> Launcher:
+        """For tensors that move from call to call, with their sizes in `nbytes`."""
+
+    @abstractmethod
     def _bind_launch(
-        self, launch: Launch, places: Mapping[str, Place], sets: int
+        self, launch: Launch, loaded: Any, places: Mapping[str, Place], sets: int
     ) -> list[Call]: ...
 
     def bind(self, step: Step, places: Mapping[str, Place], sets: int = 1) -> list[Call]:
         """`step` on each of the first `sets` sets of buffers."""
         match step:
             case Launch():
-                return self._bind_launch(step, places, sets)
+                return self._bind_launch(step, self.load(step.kernel), places, sets)
             case Copy(target, source):
                 pairs = zip(places[target].addresses[:sets], places[source].addresses, strict=False)
                 return [partial(self.copy, *pair, places[source].nbytes) for pair in pairs]

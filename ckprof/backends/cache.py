@@ -1,10 +1,10 @@
-"""Compilers' outputs on disk. An entry is whole or absent, and a bad one is made again."""
+"""Compilers' outputs and winners on disk. An entry is whole or absent; a bad one is made again."""
 
 import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,18 +16,27 @@ def folder() -> Path:
     return Path(os.environ.get("CKPROF_CACHE_DIR") or default).expanduser()
 
 
-def cached(key: Iterable[str], make: Callable[[], dict[str, bytes]]) -> dict[str, bytes]:
-    """`key` holds all that the files depend on. A zip file brings the checksums."""
-    path = folder() / f"{digest(key)}.zip"
+def cached(key: Sequence[str], make: Callable[[], dict[str, bytes]]) -> dict[str, bytes]:
+    """`key` holds all that the files depend on."""
+    files = read(key)
+    if files is None:
+        write(key, files := make())
+    return files
+
+
+def read(key: Sequence[str]) -> dict[str, bytes] | None:
+    """A zip file brings the checksums."""
     with (
         suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error),
-        zipfile.ZipFile(path) as entry,
+        zipfile.ZipFile(folder() / f"{digest(key)}.zip") as entry,
     ):
         return {name: entry.read(name) for name in entry.namelist()}
-    files = make()
+    return None
+
+
+def write(key: Sequence[str], files: dict[str, bytes]) -> None:
     with suppress(OSError):  # an unwritable cache costs only time
-        _store(path, files)
-    return files
+        _store(folder() / f"{digest(key)}.zip", files)
 
 
 def _store(path: Path, files: dict[str, bytes]) -> None:

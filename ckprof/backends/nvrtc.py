@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
 
 from ckprof.backends.base import Compiled
 from ckprof.backends.cache import cached
@@ -17,6 +18,22 @@ from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.plan import Kernel
 
 _PAST_A_LIMIT = re.compile(r"uses too much \w+ data.*")
+
+# NVRTC has none of the host's headers. Kernels include these for little more than this.
+_INTEGERS = "".join(
+    f"typedef signed {name} int{bits}_t; typedef unsigned {name} uint{bits}_t;\n"
+    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
+)
+_HOST_HEADERS = {
+    header: text
+    for name, text in {
+        "stdint": _INTEGERS + "typedef long intptr_t; typedef unsigned long uintptr_t;\n",
+        "float": "#define FLT_MAX 3.402823466e38f\n#define DBL_MAX 1.7976931348623157e308\n",
+        "math": "#define INFINITY __int_as_float(0x7f800000)\n#define NAN __int_as_float(-1)\n",
+        **dict.fromkeys(["stdio", "stddef", "assert"], ""),
+    }.items()
+    for header in (f"{name}.h", f"c{name}")
+}
 
 
 @cache
@@ -30,29 +47,44 @@ def version() -> str:
 
 
 def compile_kernel(kernel: Kernel, arch: str, *, line_info: bool = False) -> Compiled:
-    options = (f"--gpu-architecture={arch}", *NVRTC_OPTIONS, *["-lineinfo"] * line_info)
-    compiled = _compile(kernel_text(kernel), options)
-    if f"'{kernel.entry}'" not in compiled.log:
+    usual = _foreign_options() if kernel.foreign else NVRTC_OPTIONS
+    options = (f"--gpu-architecture={arch}", *usual, *["-lineinfo"] * line_info)
+    files = _compile(kernel_text(kernel), options, kernel.entry * kernel.foreign)
+    symbol = files.get("symbol", b"").decode() or kernel.entry
+    compiled = Compiled(files["cubin"], files["ptx"], files["log"].decode(errors="replace"), symbol)
+    if f"'{symbol}'" not in compiled.log:
         reason = f'{kernel.source.name} has no extern "C" __global__ function {kernel.entry}'
         raise InstanceError(Status.COMPILE_ERROR, reason)
     return compiled
 
 
-def resources(compiled: Compiled, entry: str) -> tuple[int, int]:
+@cache
+def _foreign_options() -> tuple[str, ...]:
+    """They admit the toolkit's headers, and nothing that nvcc would refuse."""
+    folders = filter(None, map(find_nvidia_header_directory, ("cudart", "cccl")))
+    strict = (option for option in NVRTC_OPTIONS if option not in ("--minimal", "-default-device"))
+    return (*strict, *(f"-I{folder}" for folder in folders))
+
+
+def resources(compiled: Compiled) -> tuple[int, int]:
     """Registers a thread and bytes spilled, as ptxas reports them."""
-    report = compiled.log.partition(f"'{entry}'")[2]
+    report = compiled.log.partition(f"'{compiled.symbol}'")[2]
     registers, spilled = (re.findall(rf"(\d+) {what}", report) for what in ("reg", "bytes spill"))
     return int(registers[0]), int(spilled[0])
 
 
 @lru_cache(512)
-def _compile(text: str, options: tuple[str, ...]) -> Compiled:
-    files = cached(("nvrtc", version(), *options, text), lambda: _run(text, options))
-    return Compiled(files["cubin"], files["ptx"], files["log"].decode())
+def _compile(text: str, options: tuple[str, ...], name: str) -> dict[str, bytes]:
+    """`name` is an entry to be instantiated and mangled, or empty."""
+    key = "nvrtc", version(), *options, name, *_HOST_HEADERS.values(), text
+    return cached(key, lambda: _run(text, options, name.encode()))
 
 
-def _run(text: str, options: tuple[str, ...]) -> dict[str, bytes]:
-    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
+def _run(text: str, options: tuple[str, ...], name: bytes) -> dict[str, bytes]:
+    headers = [[x.encode() for x in each] for each in (_HOST_HEADERS.values(), _HOST_HEADERS)]
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", len(_HOST_HEADERS), *headers)
+    if name:
+        nvrtc.nvrtcAddNameExpression(program, name)
 
     def fetch(size: Callable[..., Any], get: Callable[..., Any]) -> bytes:
         content = bytearray(size(program)[1])
@@ -71,6 +103,7 @@ def _run(text: str, options: tuple[str, ...]) -> dict[str, bytes]:
             "cubin": fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
             "ptx": fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0"),
             "log": log,
+            "symbol": name and nvrtc.nvrtcGetLoweredName(program, name)[1],
         }
     finally:
         nvrtc.nvrtcDestroyProgram(program)

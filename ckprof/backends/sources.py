@@ -22,11 +22,11 @@ _versions: dict[Path, tuple[int, int] | None] = {}  # of each file that `flatten
 def kernel_text(kernel: Kernel, twins: Path = INCLUDE) -> str:
     """Headers under `twins` stand in for the shared headers of the same name."""
     defines = "".join(f"#define {name} {value}\n" for name, value in kernel.defines)
-    return defines + flatten((kernel.source,), twins)
+    return defines + flatten((kernel.source,), twins) + kernel.suffix
 
 
 def source_hash(kernels: Iterable[Kernel], arch: str) -> str:
-    texts = (kernel.entry + kernel_text(kernel) for kernel in kernels)
+    texts = (kernel.entry + kernel.stamp + kernel_text(kernel) for kernel in kernels)
     return digest([arch, *NVRTC_OPTIONS, *texts])[:16]
 
 

@@ -11,8 +11,9 @@ from ckprof.core.device import HOPPER
 from ckprof.core.op import Op, Problem
 from ckprof.core.problems import masked
 from ckprof.core.settings import Settings
-from ckprof.profiler.selection import check_filters, select, survey
+from ckprof.profiler.selection import check_filters, chosen_for
 from ckprof.reports.terminal import Column, Terminal, plural, print_table
+from ckprof.tunable.files import resolve
 
 _SETTINGS = ("arch", "param_mask", "instance_index", "instance", "where")
 
@@ -22,7 +23,7 @@ class _Ops(click.Group):
         return list(ops.summaries())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        op = ops.find(cmd_name)
+        op = resolve(cmd_name)
         options = [
             *op.problem.options().values(),
             *(Settings.options()[name] for name in _SETTINGS),
@@ -39,7 +40,7 @@ class _Ops(click.Group):
     "list",
     cls=_Ops,
     invoke_without_command=True,
-    subcommand_metavar="[OP [PROBLEM FLAGS]]",
+    subcommand_metavar="[OP|FILE.py [PROBLEM FLAGS]]",
     epilog="\b\nExample: ckprof list gemm --m 127 --n 128 --k 129 --arch sm_80",
 )
 @click.pass_context
@@ -48,7 +49,11 @@ def command(context: click.Context) -> None:
     support it, with their indexes, and why the others do not."""
     if context.invoked_subcommand is None:
         rows = [
-            {"op": name, "instances": str(len(ops.find(name).instances)), "computes": summary}
+            {
+                "op": name,
+                "instances": str(len(ops.find(name).instances) or "many"),
+                "computes": summary,
+            }
             for name, summary in ops.summaries().items()
         ]
         print_table(
@@ -70,7 +75,7 @@ def _list_op(op: Op[Any], values: dict[str, Any]) -> None:
 
 def _list_instances(out: Terminal, op: Op[Any], problem: Problem, settings: Settings) -> None:
     arch = settings.arch or HOPPER
-    entries = select(survey(op, problem, arch), problem, settings)
+    entries = chosen_for(op, problem, arch, settings)
     out.paragraph(f"{op.name} {problem.label} on {arch}", "bold")
     if remark := problem.remark:
         out.paragraph(remark)
@@ -91,7 +96,7 @@ def _list_problems(
     out: Terminal, op: Op[Any], problems: Sequence[tuple[int, Problem]], settings: Settings
 ) -> None:
     arch = settings.arch or HOPPER
-    chosen = [select(survey(op, problem, arch), problem, settings) for _, problem in problems]
+    chosen = [chosen_for(op, problem, arch, settings) for _, problem in problems]
     out.line(f"instances of {op.name}; give one problem to see their indexes", "bold")
     for name in dict.fromkeys(entry.instance.name for entries in chosen for entry in entries):
         out.line(f"  {name}")

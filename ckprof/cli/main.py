@@ -13,7 +13,9 @@ from ckprof.core.errors import CkprofError, UsageError, suggest
 # Each is the `command` of a module here.
 _TOOLS = {
     "list": ("listing", "Ops, or an op's instances and built-in problems."),
-    "sweep": ("sweep", "Run YAML sweeps: on one GPU, on several, or on a cluster."),
+    "sweep": ("sweep", "Run sweeps: on one GPU, on several, or on a cluster."),
+    "tune": ("tune", "Tune a kernel of your own, which a short Python file describes."),
+    "export": ("export", "The winner as one CUDA file with a C launcher."),
     "compare": ("compare", "Fail if anything got slower or wrong between two files of records."),
     "report": ("report", "One HTML page of charts from files of records."),
     "doctor": ("doctor", "What this machine has, and how to mend what it lacks."),
@@ -30,7 +32,7 @@ class _Commands(click.Group):
         if name in _TOOLS:
             tool: click.Command = importlib.import_module(f"ckprof.cli.{_TOOLS[name][0]}").command
             return tool
-        if name not in ops.summaries():
+        if name not in ops.built_in() and name not in ops.summaries():
             raise UsageError(
                 f"there is no command {name!r}; {suggest(name, self.list_commands(ctx))}"
             )

@@ -37,6 +37,6 @@ def command_for(op: Op[Any]) -> click.Command:
             *flags_for([*op.problem.options().values(), *Settings.options().values()]),
             *OUTPUT_FLAGS,
         ],
-        help=f"{ops.summaries().get(op.name, '')}\n\n{_SIZES_HELP}",
-        epilog=f"\b\nExample: ckprof {op.name} {op.example}",
+        help=f"{ops.summaries().get(op.name, op.name)}\n\n{_SIZES_HELP}",
+        epilog=f"\b\nExample: ckprof {' '.join(op.command or [op.name])} {op.example}",
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ckprof import ops
 from ckprof.cli.flags import flags_for, given
 from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.errors import CkprofError, UsageError, suggest
@@ -22,9 +23,13 @@ from ckprof.reports.summary import print_counts, print_warnings
 from ckprof.reports.terminal import Column, Terminal, plural, print_table
 from ckprof.sweep import cluster, local
 from ckprof.sweep.cases import read_sweeps
+from ckprof.tunable.files import load
 
 _FLAGS = (
     click.Argument(["files"], metavar="FILE...", nargs=-1, required=True, type=Path),
+    click.Option(
+        ["--plugin"], metavar="FILE.py", multiple=True, type=Path, help="Add the op of this file."
+    ),
     click.Option(["--dry-run"], is_flag=True, help="List the problems and their mask bits."),
     click.Option(
         ["--tag", "--category"],
@@ -45,11 +50,15 @@ _FLAGS = (
     epilog="\b\nExample: ckprof sweep configs/bert.yaml --out nightly.jsonl --junit nightly.xml",
 )
 def command(**flags: Any) -> None:
-    """Run YAML sweeps, or hipSPARSELt's test files. A flag overrides the key of its name."""
+    """Run YAML sweeps, hipSPARSELt's test files, or the CSV files of PyTorch's TunableOp.
+
+    A flag overrides the key of its name.
+    """
     if flags["resume"] and not flags["out"]:
         raise UsageError("--resume needs --out, the file of records to go on with")
     if sum(flags[name] is not None for name in ("device", "devices", "scheduler")) > 1:
         raise UsageError("give only one of --device, --devices and --scheduler")
+    click.get_current_context().with_resource(ops.plugged_in(map(load, flags["plugin"])))
     aside = Aside()
     tasks = _chosen_tasks(flags, aside)
     for notice in aside.notices:

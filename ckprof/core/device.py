@@ -18,11 +18,24 @@ _SHARED_KIB = {
 }
 ARCH = Choice(_SHARED_KIB, {"sm_90": "sm_90a"})
 HOPPER = "sm_90a"
+# Of each architecture's largest GPU.
+_MULTIPROCESSORS = {
+    "sm_80": 108,
+    "sm_86": 84,
+    "sm_87": 16,
+    "sm_89": 142,
+    HOPPER: 132,
+    "sm_120": 188,
+}
 
 
 def shared_memory_limit(arch: str) -> int:
     """Architectures newer than the table get the least that any in it has."""
     return 1024 * _SHARED_KIB.get(arch, min(_SHARED_KIB.values()))
+
+
+def most_multiprocessors(arch: str) -> int:
+    return _MULTIPROCESSORS.get(arch, 148)
 
 
 @dataclass(frozen=True)

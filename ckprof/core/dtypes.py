@@ -1,5 +1,6 @@
 """Element types, their spellings and their rounding."""
 
+import sys
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ class DType(StrEnum):
     FP8_E5M2 = "e5m2"
     INT8 = "int8"
     INT32 = "int32"
-    # These are only ever moved.
+    # The built-in ops only ever move these.
     FP64 = "fp64"
     UINT8 = "uint8"
     INT16 = "int16"
@@ -97,7 +98,9 @@ _FORMATS = {
     DType.FP8_E5M2: _Format(
         "float8_e5m2", "e5m2", 1, "bf8 fp8_e5m2 float8_e5m2 bf8_r", 3, 57344, 2**-16
     ),
-    DType.FP64: _Format("float64", "u64", 8, "f64 double float64 f64_r"),
+    DType.FP64: _Format(
+        "float64", "u64", 8, "f64 double float64 f64_r", 53, sys.float_info.max, 5e-324
+    ),
     DType.UINT8: _Format("uint8", "u8", 1, "u8 byte"),
     DType.INT8: _Format("int8", "i8", 1, "i8 i8_r", 24, 127, 1),
     DType.INT16: _Format("int16", "u16", 2, "i16"),

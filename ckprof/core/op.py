@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 from ckprof.core.device import Device
 from ckprof.core.dtypes import Array
@@ -13,6 +13,9 @@ from ckprof.core.options import Options
 from ckprof.core.plan import Plan
 from ckprof.core.record import Answer
 from ckprof.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from ckprof.core.space import Space
 
 STANDARD = "standard"  # the error bound that every instance is held to
 
@@ -197,7 +200,7 @@ class Baseline(Generic[P]):
     gain: str | None = None  # what to call it in a second ratio, beside that to the one to beat
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Op(Generic[P]):
     name: str
     example: str  # flags for --help
@@ -205,3 +208,5 @@ class Op(Generic[P]):
     instances: tuple[Instance[P], ...]
     builtin: tuple[Mapping[str, Any], ...]  # the sizes of the built-in problem list
     baselines: tuple[Baseline[P], ...] = ()  # the first that runs is the one to beat
+    space: "Space | None" = None  # of a user's kernel; `instances` is empty if it is too large
+    command: tuple[str, ...] = ()  # the words that run it, where its name will not do

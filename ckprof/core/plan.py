@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -23,6 +23,10 @@ class Kernel:
     entry: str
     defines: tuple[tuple[str, str], ...] = ()
     trusted: bool = False  # part of the checking itself, which the emulator does not watch
+    # A user's: it may use the toolkit's headers, and its entry may be any C++ name.
+    foreign: bool = False
+    suffix: str = ""  # text that follows the source
+    stamp: str = field(default="", compare=False)  # counts in its hash, but is not compiled
 
     @classmethod
     def of(cls, source: Path, entry: str, **constants: object) -> "Kernel":
@@ -38,6 +42,7 @@ class Pointer(NamedTuple):
     """The address of a tensor's first element, or null."""
 
     tensor: str | None
+    offset: int = 0  # in bytes
 
 
 class TensorMap(NamedTuple):
@@ -48,6 +53,7 @@ class TensorMap(NamedTuple):
     extents: tuple[int, int, int]  # columns, rows, batches
     stride_bytes: tuple[int, int]  # between rows, between batches
     box: tuple[int, int]  # columns, rows; 16, 32, 64 or 128 bytes wide
+    offset: int = 0  # in bytes
 
 
 # An int reaches the kernel as an int, a float as a float, a plain tuple as a C struct.
@@ -61,7 +67,8 @@ class Launch:
     block: tuple[int, ...]
     arguments: tuple[Argument, ...]
     shared_bytes: int = 0
-    cluster: int = 1  # as in the kernel's __cluster_dims__, along x
+    cluster: int = 1  # blocks, along x
+    overlaps: bool = False  # it starts early, and itself waits for the kernels before it
 
     def exceeded_limit(self, arch: str) -> str | None:
         threads, shared_limit = math.prod(self.block), shared_memory_limit(arch)

@@ -7,7 +7,7 @@ from ckprof.core.device import ARCH
 from ckprof.core.fills import FILL, Fill
 from ckprof.core.op import Baseline
 from ckprof.core.options import Options, option
-from ckprof.core.values import Assignment, Choice, Integer, Mask, Real, Switch, Text
+from ckprof.core.values import Assignment, Choice, Duration, Integer, Mask, Real, Switch, Text
 
 # These change neither what is run nor what is measured, so records leave them out.
 _UNRECORDED = {"param_mask", "backend", "device", "arch", "save", "dump", "log"}
@@ -29,6 +29,9 @@ class Settings(Options):
         (), Assignment("PARAM=A,B"), "Only instances whose parameter has one of the values."
     )
     sample: int | None = option(None, Integer(1), "N instances a problem, families in turn.")
+    budget: float | None = option(
+        None, Duration(), "Search a user's kernel for this long, rather than try every instance."
+    )
 
     backend: str = option(
         "auto", Choice(["auto", "cuda", "emulator"]), "auto emulates only where there is no GPU."

@@ -66,4 +66,5 @@ class Task:
         kept = {name: getattr(self.settings, name) for name in _CHANGE_THE_CHECK}
         backend = "emulator" if emulated_arch else "auto"
         settings = Settings(instance=(instance,), backend=backend, arch=emulated_arch, **kept)
-        return shlex.join(["ckprof", self.op.name, *self.problem.flags(), *settings.flags()])
+        words = self.op.command or [self.op.name]
+        return shlex.join(["ckprof", *words, *self.problem.flags(), *settings.flags()])

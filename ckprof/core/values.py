@@ -144,6 +144,21 @@ class Real(Kind):
         return value
 
 
+class Duration(Kind):
+    """In seconds."""
+
+    metavar = "60s|5m|1h"
+
+    def parse(self, text: str) -> float:
+        found = re.fullmatch(r"(\d*\.?\d+) *(s|sec|m|min|h)?", text.strip().lower())
+        if not found:
+            raise UsageError(f"expected a time like 90s, 5m or 1h, not {quoted(text)}")
+        seconds = float(found[1]) * {"s": 1, "m": 60, "h": 3600}[(found[2] or "s")[0]]
+        if not 0.001 <= seconds <= 1e6:
+            raise UsageError(f"{quoted(text)} is outside 0.001..1,000,000 seconds")
+        return seconds
+
+
 class Choice(Kind):
     """One of a few words, in any case; `aliases` are accepted but not advertised."""
 

@@ -1,12 +1,15 @@
 """The registry. Each folder here is a family of ops, and adding one edits nothing else.
 
 A folder's `__init__` holds `SUMMARIES`, by op name, and imports nothing, so that `--help` stays
-quick. Its `ops` module holds `OPS`.
+quick. Its `ops` module holds `OPS`. Other packages add ops through the entry points `ckprof.ops`.
 """
 
 import importlib
 import pkgutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +17,12 @@ from ckprof.core.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from ckprof.core.op import Op
+
+_plugged: dict[str, "Op[Any]"] = {}
+
+
+def spelt(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
 
 
 @cache
@@ -23,14 +32,62 @@ def _families() -> dict[str, ModuleType]:
     return dict(sorted((name, module) for module in modules for name in module.SUMMARIES))
 
 
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    points = {spelt(point.name): point for point in entry_points(group="ckprof.ops")}
+    return {name: point for name, point in sorted(points.items()) if name not in _families()}
+
+
+def built_in() -> list[str]:
+    return list(_families())
+
+
 def summaries() -> dict[str, str]:
-    return {name: family.SUMMARIES[name] for name, family in _families().items()}
+    return (
+        {name: family.SUMMARIES[name] for name, family in _families().items()}
+        | {name: f"from {point.module}" for name, point in _installed().items()}
+        | dict.fromkeys(_plugged, "from --plugin")
+    )
+
+
+def find(name: str) -> "Op[Any]":
+    name = spelt(name)
+    if name in _families():
+        return _own(name)
+    if name in _plugged:
+        return _plugged[name]
+    if name in _installed():
+        return _from_a_package(name)
+    raise UsageError(f"there is no op {name!r}; {suggest(name, summaries())}")
+
+
+@contextmanager
+def plugged_in(added: Iterable["Op[Any]"]) -> Iterator[None]:
+    try:
+        for op in added:
+            if op.name in _plugged or op.name in _families():
+                raise UsageError(f"two ops are called {op.name!r}; give one another `name`")
+            _plugged[op.name] = op
+        yield
+    finally:
+        _plugged.clear()
 
 
 @cache
-def find(name: str) -> "Op[Any]":
-    name = name.strip().lower().replace("_", "-")
-    if name not in _families():
-        raise UsageError(f"there is no op {name!r}; {suggest(name, _families())}")
+def _own(name: str) -> "Op[Any]":
     ops: tuple[Op[Any], ...] = importlib.import_module(f"{_families()[name].__name__}.ops").OPS
     return next(op for op in ops if op.name == name)
+
+
+@cache
+def _from_a_package(name: str) -> "Op[Any]":
+    """The entry point is an Op, or a Tunable, which has one."""
+    from dataclasses import replace
+
+    point = _installed()[name]
+    try:
+        found = point.load()
+        op: Op[Any] = replace(getattr(found, "op", found), name=name, command=())
+    except Exception as error:
+        raise UsageError(f"the op {name!r} did not load from {point.value}: {error}") from None
+    return op

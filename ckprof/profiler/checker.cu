@@ -1,7 +1,7 @@
 // Poisons, compares and guards tensors of any type, where they lie. checker.py is its host half.
 #include "packed.cuh"
 
-enum class Format : int { EXACT, F16, BF16, F32, I8, I32 };
+enum class Format : int { EXACT, F16, BF16, F32, F64, I8, I32 };
 
 struct Storage {
   u8* first;
@@ -60,6 +60,10 @@ DEVICE void merge(Finding* all, const Finding& mine) {
   }
 }
 
+DEVICE double value_at(const Piece& piece, const void* values, i64 i) {
+  return piece.format == Format::F64 ? static_cast<const double*>(values)[i] : static_cast<const float*>(values)[i];
+}
+
 // The error over its bound: at most 1 passes.
 DEVICE double score(const u8* element, int bytes, const Piece& piece, const void* values, i64 i) {
   const double INFINITE = __uint_as_float(0x7f800000);
@@ -72,9 +76,10 @@ DEVICE double score(const u8* element, int bytes, const Piece& piece, const void
   const double got = piece.format == Format::F16    ? load_float(reinterpret_cast<const f16*>(element))
                      : piece.format == Format::BF16 ? load_float(reinterpret_cast<const bf16*>(element))
                      : piece.format == Format::F32  ? *reinterpret_cast<const float*>(element)
+                     : piece.format == Format::F64  ? *reinterpret_cast<const double*>(element)
                      : piece.format == Format::I8   ? double(i8(*element))
                                                     : double(*reinterpret_cast<const int*>(element));
-  const double expected = static_cast<const float*>(values)[i];
+  const double expected = value_at(piece, values, i);
   if (got == expected || (got != got && expected != expected)) return 0;
   if (got != got || !is_finite(expected)) return INFINITE;
   // An infinite bound would pass anything.
@@ -95,12 +100,13 @@ extern "C" __global__ void poison(const Storage storage, const Piece piece) {
       for (int b = 0; b < bytes; ++b) element[b] = ~static_cast<const u8*>(piece.values)[i * bytes + b];
       continue;
     }
-    const float expected = static_cast<const float*>(piece.values)[i];
-    const u32 farthest = (1u << (8 * bytes - 1)) - (expected < 0);
-    const u32 bits = piece.format >= Format::I8 ? farthest : expected == expected ? ~0u : 0;
+    const double expected = value_at(piece, piece.values, i);
+    const u64 farthest = (1ull << (8 * bytes - 1)) - (expected < 0);
+    const u64 bits = piece.format >= Format::I8 ? farthest : expected == expected ? ~0ull : 0;
     if (bytes == 1) *element = bits;
     else if (bytes == 2) *reinterpret_cast<u16*>(element) = bits;
-    else *reinterpret_cast<u32*>(element) = bits;
+    else if (bytes == 4) *reinterpret_cast<u32*>(element) = bits;
+    else *reinterpret_cast<u64*>(element) = bits;
   }
 }
 

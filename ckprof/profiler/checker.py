@@ -19,7 +19,7 @@ KERNELS = {
     entry: Kernel(Path(__file__).with_suffix(".cu"), entry, trusted=True)
     for entry in ("poison", "compare", "find_changes")
 }
-_FORMATS = {DType.FP16: 1, DType.BF16: 2, DType.FP32: 3, DType.INT8: 4, DType.INT32: 5}
+_FORMATS = (None, DType.FP16, DType.BF16, DType.FP32, DType.FP64, DType.INT8, DType.INT32)
 _FINDING = np.dtype(
     [("count", "u8"), ("worst", "u8"), ("inverted_least", "u8", 3), ("most", "u8", 3)]
 )
@@ -139,7 +139,7 @@ def _piece(piece: Piece, bound: str | None) -> Argument:
     return (
         *map(np.uint64, (piece.values.ptr, errors, otherwise, piece.first, piece.count)),
         *map(np.float64, (dtype.roundoff, dtype.smallest_subnormal, dtype.largest)),
-        0 if piece.tensor.exact else _FORMATS[dtype],
+        _FORMATS.index(None if piece.tensor.exact else dtype),
     )
 
 

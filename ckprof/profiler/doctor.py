@@ -19,7 +19,7 @@ class Finding(NamedTuple):
 
 
 def examine() -> Iterator[Finding]:
-    baselines = (baseline for name in ops.summaries() for baseline in ops.find(name).baselines)
+    baselines = (baseline for name in ops.built_in() for baseline in ops.find(name).baselines)
     parts: dict[str, Callable[[], object]] = {
         "GPU": _gpu,
         "driver": _driver,

@@ -23,6 +23,7 @@ class Job:
     baselines: tuple[Baseline[Any], ...]
     settings: Settings
     settled: Mapping[Key, Result] = field(default_factory=dict)  # by a worker before this one
+    has_sequel: bool = False  # the next job has the same problem, and may use this one's data
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Workshop:
         self.compilers = ThreadPoolExecutor(cores, initializer=backend.attach_thread)
         self.pool = ThreadPoolExecutor(min(cores, 32), initializer=backend.attach_thread)
         self._libraries = ThreadpoolController()
+        self.benches: dict[Problem, Bench] = {}
 
     def run(self, job: Job, emit: Callable[[Event], None]) -> None:
         sources.forget_edited_files()
@@ -63,6 +64,7 @@ class Workshop:
         finally:
             for build in run.builds.values():
                 build.cancel()
+            self.benches = run.benches if job.has_sequel else {}
 
 
 class _Spoilt(Exception):
@@ -80,7 +82,7 @@ class _Run:
         self.timer = self.backend.timer if job.settings.time else None
         self.candidates: list[Candidate] = []
         self.builds: dict[Kernel, Future[Compiled]] = {}
-        self.benches: dict[Problem, Bench] = {}
+        self.benches = workshop.benches
         self.shown = any(result.status is Status.WRONG for result in job.settled.values())
 
     def all_stages(self) -> None:
@@ -141,8 +143,7 @@ class _Run:
         candidate.result = replace(candidate.result, source=source)
         compiled = [self.builds[kernel].result() for kernel in kernels]
         if candidate.is_instance:
-            usage = (nvrtc.resources(c, k.entry) for c, k in zip(compiled, kernels, strict=True))
-            registers, spilled = map(max, zip(*usage, strict=True))
+            registers, spilled = map(max, zip(*map(nvrtc.resources, compiled), strict=True))
             candidate.result = replace(candidate.result, registers=registers, spill_bytes=spilled)
             if self.settings.dump:
                 _dump(self.settings.dump, candidate, compiled)

@@ -25,7 +25,8 @@ from ckprof.profiler.events import (
     Running,
     Settled,
 )
-from ckprof.profiler.selection import Entry, select, survey
+from ckprof.profiler.search import search
+from ckprof.profiler.selection import Entry, chosen_for
 from ckprof.profiler.worker import InProcess, Worker, WorkerDied
 
 Listener: TypeAlias = Callable[[Progress | Printout], None]
@@ -54,12 +55,16 @@ class Profiler:
         """Where the filters leave nothing to run, the record has no tested instance."""
         device = self.machine.device
         require_room(footprint(problem.tensors()), device.memory_bytes, "GPU")
-        entries = select(survey(op, problem, device.arch), problem, settings)
-        chosen = tuple(entry for entry in entries if entry.position is not None)
         whole = not device.emulated or settings.full_size or settings.load or problem.is_empty
         checked = problem if whole else problem.reduced()
         baselines = tuple(filter(settings.runs, op.baselines))
-        results = self._run(Job(checked, chosen, baselines, settings)) if chosen else {}
+        job = Job(checked, (), baselines, settings)
+        if settings.budget and op.space:
+            entries, results = search(op, problem, device.arch, job, self._run)
+        else:
+            entries = chosen_for(op, problem, device.arch, settings)
+            chosen = tuple(entry for entry in entries if entry.position is not None)
+            results = self._run(replace(job, entries=chosen)) if chosen else {}
         return Record(
             op=op.name,
             problem=problem.values(),

@@ -30,12 +30,15 @@ class Piece:
 
 
 def value_type(tensor: Tensor) -> np.dtype[Any]:
-    return tensor.dtype.numpy if tensor.exact else np.dtype(np.float32)
+    return tensor.dtype.numpy if tensor.exact or tensor.dtype.size == 8 else np.dtype(np.float32)
 
 
 def resident_bytes(problem: Problem, bounds: int) -> int:
     outputs = (tensor for tensor in problem.tensors() if tensor.is_written)
-    return sum(t.nbytes if t.exact else 4 * t.count * (1 + bounds + t.two_valued) for t in outputs)
+    return sum(
+        t.count * (value_type(t).itemsize * (1 + t.two_valued) + 4 * bounds * (not t.exact))
+        for t in outputs
+    )
 
 
 class Reference:
@@ -98,13 +101,14 @@ class Reference:
     def _upload(self, expected: Expected, piece: Piece) -> None:
         dtype, offset = value_type(piece.tensor), expected.first - piece.first
         assert 0 <= offset <= piece.count - expected.values.size
-        parts = [(memory, expected.errors[bound]) for bound, memory in piece.errors.items()]
+        parts: list[tuple[Memory, Array, Any]] = [(piece.values, expected.values, dtype)]
+        parts += [(memory, expected.errors[b], np.float32) for b, memory in piece.errors.items()]
         if piece.otherwise and expected.otherwise is not None:
-            parts.append((piece.otherwise, expected.otherwise))
+            parts.append((piece.otherwise, expected.otherwise, dtype))
         with np.errstate(all="ignore"):
-            for memory, array in (piece.values, expected.values), *parts:
-                values = np.ascontiguousarray(np.broadcast_to(array, expected.values.shape), dtype)
-                self._backend.upload(memory.ptr + offset * dtype.itemsize, values)
+            for memory, array, kind in parts:
+                values = np.ascontiguousarray(np.broadcast_to(array, expected.values.shape), kind)
+                self._backend.upload(memory.ptr + offset * values.itemsize, values)
 
 
 def _evaluate(chunk: Chunk) -> list[Expected]:

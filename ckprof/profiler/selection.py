@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ckprof.core.device import Device
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.op import Instance, Op, Problem
 from ckprof.core.settings import Settings
+from ckprof.core.space import MAX_LISTED, Space
 from ckprof.core.values import quoted
 
 
@@ -38,7 +40,8 @@ def survey(op: Op[Any], problem: Problem, arch: str) -> list[Entry]:
 
 def check_filters(op: Op[Any], settings: Settings) -> None:
     """Refuses a filter that no problem could meet."""
-    names = [instance.name for instance in op.instances]
+    unlisted = op.space if not op.instances else None
+    names = [i.name for i in (unlisted.named(settings.instance) if unlisted else op.instances)]
     for glob in settings.instance:
         if not any(fnmatchcase(name, glob) for name in names):
             raise UsageError(
@@ -46,20 +49,49 @@ def check_filters(op: Op[Any], settings: Settings) -> None:
             )
     for name in settings.baseline:
         # A sweep of several ops may ask for a baseline that only some of them have.
-        every = (b for each in (op, *map(ops.find, ops.summaries())) for b in each.baselines)
+        every = (b for each in (op, *map(ops.find, ops.built_in())) for b in each.baselines)
         if name not in (offered := dict.fromkeys(b.asked_by or b.name for b in every)):
             raise UsageError(f"--baseline: there is no {quoted(name)}; {suggest(name, offered)}")
+    known = dict(op.space.axes) if op.space else {}
+    for instance in op.instances if settings.where and not op.space else ():
+        for name, value in instance.params.items():
+            known[name] = [*known.get(name, ()), value]
     for name, values in settings.where:
-        known = dict.fromkeys(key for instance in op.instances for key in instance.params)
         if name not in known:
             raise UsageError(
                 f"--where: there is no parameter {quoted(name)}; {suggest(name, known)}"
             )
-        taken = dict.fromkeys(_text(i.params[name]) for i in op.instances if name in i.params)
+        taken = dict.fromkeys(map(_text, known[name]))
         for value in _wanted(values) - taken.keys():
             raise UsageError(
                 f"--where: no instance has {name}={quoted(value)}; {suggest(value, taken)}"
             )
+
+
+def narrowed(space: Space, settings: Settings) -> Space:
+    axes = dict(space.axes)
+    for name, texts in settings.where:
+        axes[name] = [value for value in axes[name] if _text(value) in _wanted(texts)]
+    return replace(space, axes=axes)
+
+
+def listed(op: Op[Any], settings: Settings) -> Op[Any] | None:
+    """Of a space too large to list, what the filters leave; None if that is still too much."""
+    if op.instances or not op.space:
+        return op
+    if settings.instance:
+        return replace(op, instances=op.space.named(settings.instance))
+    space = narrowed(op.space, settings)
+    return replace(op, instances=space.instances()) if space.size <= MAX_LISTED else None
+
+
+def chosen_for(op: Op[Any], problem: Problem, arch: str, settings: Settings) -> list[Entry]:
+    if (whole := listed(op, settings)) is None:
+        raise UsageError(
+            f"{op.name} has {op.space and op.space.size:,} combinations, and at most "
+            f"{MAX_LISTED:,} are listed; search them with --budget 60s, or narrow them with --where"
+        )
+    return select(survey(whole, problem, arch), problem, settings)
 
 
 def select(entries: Sequence[Entry], problem: Problem, settings: Settings) -> list[Entry]:

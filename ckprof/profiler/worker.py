@@ -4,6 +4,7 @@ It is started with `python -m`, not by multiprocessing, which would import the c
 """
 
 import os
+import pickle
 import queue
 import signal
 import subprocess
@@ -14,7 +15,9 @@ from collections import deque
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from ckprof.core.errors import CkprofError
+import cloudpickle
+
+from ckprof.core.errors import CkprofError, UsageError
 from ckprof.core.settings import Settings
 
 # The reference's threads free and allocate large arrays in turn. Left to itself, malloc hands
@@ -41,10 +44,13 @@ class Worker:
         self.send(settings)
 
     def send(self, message: object) -> None:
+        """cloudpickle carries the functions of a user's op, which no module may hold."""
         try:
-            self._connection.send(message)
+            self._connection.send_bytes(cloudpickle.dumps(message))
         except ConnectionError:
             raise self._death() from None
+        except (pickle.PicklingError, TypeError) as error:
+            raise UsageError(f"the op uses something that cannot go to a worker: {error}") from None
 
     def receive(self, timeout: float | None = None) -> Any:
         if timeout is not None and not self._connection.poll(timeout):

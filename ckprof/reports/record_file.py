@@ -38,7 +38,7 @@ def read_records(path: Path, notify: Callable[[str], None]) -> Iterator[Record]:
                     if len(line) == MAX_LINE:
                         raise ValueError(f"the line is past the limit of {MAX_LINE >> 20} MiB")
                     if line.strip():
-                        yield _record(json.loads(line))
+                        yield parse_record(line)
                 except json.JSONDecodeError as error:
                     start = line.strip()[:9]
                     if not '{"format"'.startswith(start) or error.msg == "Extra data":
@@ -63,7 +63,8 @@ def title(record: Record) -> str:
     return " ".join(filter(None, [name and f"{name}:", record.op, label, record.variant]))
 
 
-def _record(stored: Any) -> Record:
+def parse_record(line: str) -> Record:
+    stored = json.loads(line)
     fields = _fields(stored, _RECORD)
     if stored.get("format") != FORMAT:
         raise ValueError(f"its format is {stored.get('format')}, and this release reads {FORMAT}")

@@ -173,7 +173,7 @@ class ProblemTable:
             ops = {task.op.name: task.op for task in tasks}.values()
             computes = any(task.problem.flops for task in tasks)
             columns += [
-                Column("best", max(len(i.name) for op in ops for i in op.instances)),
+                Column("best", max((len(i.name) for op in ops for i in op.instances), default=0)),
                 Column("time us", right=True),
                 Column("noise", right=True, spare=3),
                 *[Column("TFLOPS", right=True, spare=1)] * computes,

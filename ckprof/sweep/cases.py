@@ -18,7 +18,7 @@ from ckprof.core.settings import Settings
 from ckprof.core.task import Aside, Task
 from ckprof.core.values import MAX_PROBLEMS, Switch, quoted
 from ckprof.profiler import npy
-from ckprof.sweep import document, keys
+from ckprof.sweep import document, keys, tunableop
 from ckprof.sweep.document import Node
 from ckprof.sweep.hipsparselt import source
 from ckprof.sweep.hipsparselt.tasks import tasks as imported_tasks
@@ -34,10 +34,13 @@ def read_sweeps(
     cases: list[_Case | Task] = []
     total = 0
     for path in paths:
-        if (theirs := source.documents(path)) is not None:
-            tasks = list(imported_tasks(path.stem, theirs, overrides, aside or Aside()))
+        if (tasks := _imported(path, overrides, aside or Aside())) is not None:
             cases += tasks
             total += len(tasks)
+            if total > MAX_PROBLEMS:
+                raise UsageError(
+                    f"{path} takes the sweep past the limit of {MAX_PROBLEMS:,} problems"
+                )
             continue
         sweeps = document.read(path)
         if not sweeps:
@@ -52,6 +55,14 @@ def read_sweeps(
         c.tasks(bits) if isinstance(c, _Case) else [replace(c, bit=next(bits))] for c in cases
     )
     return _told_apart(list(itertools.chain.from_iterable(groups)))
+
+
+def _imported(path: Path, overrides: Mapping[str, Any], aside: Aside) -> list[Task] | None:
+    """None for a file in ckprof's own format."""
+    if path.suffix.lower() == ".csv":
+        return list(tunableop.tasks(path, overrides, aside))
+    theirs = source.documents(path)
+    return None if theirs is None else list(imported_tasks(path.stem, theirs, overrides, aside))
 
 
 def _cases(sweep: Node, overrides: Mapping[str, Any]) -> Iterator["_Case"]:
@@ -76,9 +87,9 @@ def _cases(sweep: Node, overrides: Mapping[str, Any]) -> Iterator["_Case"]:
 
 
 @cache
-def _options(op_name: str) -> dict[str, Option]:
+def _options(op: Op[Any]) -> dict[str, Option]:
     """By key. `no_x` is a key wherever --no-x is a flag."""
-    options = {**ops.find(op_name).problem.options(), **Settings.options()}
+    options = {**op.problem.options(), **Settings.options()}
     options |= {o.alias: o for o in options.values() if o.alias}
     return options | {f"no_{key}": o for key, o in options.items() if isinstance(o.kind, Switch)}
 
@@ -95,7 +106,7 @@ class _Case:
         self.node, own = node, node.mapping("a case")
         given = {**defaults, **own}
         self._op = _find_op(node, given)
-        self.options = _options(self._op.name)
+        self.options = _options(self._op)
         self._about: dict[str, Any] = {
             "sweep": sweep,
             "name": given["name"].text("name") if "name" in given else None,
@@ -177,8 +188,7 @@ class _Case:
     def _settings(self, axes: Mapping[str, Sequence[Any]]) -> list[Settings]:
         combinations = itertools.product(*axes.values())
         return [
-            keys.checked_settings(self._op.name, *zip(axes, each, strict=True))
-            for each in combinations
+            keys.checked_settings(self._op, *zip(axes, each, strict=True)) for each in combinations
         ]
 
 
@@ -196,7 +206,7 @@ def _find_op(case: Node, given: Mapping[str, Node]) -> Op[Any]:
     try:
         return ops.find(name)
     except UsageError as error:
-        raise given["op"].error(error) from None
+        raise given["op"].error(f"{error} (an op of your own needs --plugin FILE.py)") from None
 
 
 def _told_apart(tasks: list[Task]) -> list[Task]:

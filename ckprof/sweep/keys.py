@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ckprof import ops
 from ckprof.core.device import ARCH
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.op import Op
@@ -25,9 +24,9 @@ def unknown(key: str, node: Node, known: Iterable[str]) -> UsageError:
 
 
 @cache
-def checked_settings(op_name: str, *values: tuple[str, Any]) -> Settings:
+def checked_settings(op: Op[Any], *values: tuple[str, Any]) -> Settings:
     settings = Settings(**dict(values))
-    check_filters(ops.find(op_name), settings)
+    check_filters(op, settings)
     return settings
 
 

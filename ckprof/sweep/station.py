@@ -11,7 +11,7 @@ from ckprof.core.settings import Settings
 from ckprof.core.task import Task
 from ckprof.profiler.events import Printout, Progress
 from ckprof.profiler.profiler import Profiler
-from ckprof.profiler.selection import select, survey
+from ckprof.profiler.selection import chosen_for
 
 
 class Station:
@@ -66,9 +66,9 @@ def _stands_for(record: Record, task: Task, device: Device) -> bool:
         return False
     ran = task.op.problem.of(**record.checked_problem) if record.checked_problem else problem
     sources = {}
-    for instance, _, unsupported in select(
-        survey(task.op, problem, device.arch), problem, settings
-    ):
+    if settings.budget and task.op.space:  # the search chose its own
+        settings = replace(settings, instance=tuple(r.name for r in record.instances), sample=None)
+    for instance, _, unsupported in chosen_for(task.op, problem, device.arch, settings):
         launches = [] if unsupported or problem.is_empty else instance.plan(ran, device).launches
         kernels = [launch.kernel for launch in launches]
         sources[instance.name] = source_hash(kernels, device.arch) if kernels else None

@@ -1,10 +1,7 @@
 """One GPU, one stream."""
 
-import math
-import tempfile
 from collections.abc import Mapping
-from functools import lru_cache, partial
-from typing import Any
+from functools import partial
 
 import cupy
 import numpy as np
@@ -12,16 +9,16 @@ from cupy.cuda import runtime
 
 from ckprof.backends import nvrtc
 from ckprof.backends.arguments import pack
-from ckprof.backends.base import Backend, Call, Compiled, Memory, Place
+from ckprof.backends.base import Backend, Call, Compiled, Launcher, Memory, Place
 from ckprof.backends.cuda import driver
+from ckprof.backends.cuda.functions import Function, Relauncher, load_function
 from ckprof.backends.cuda.timer import GraphTimer
-from ckprof.core.device import HOPPER, Device, shared_memory_limit
+from ckprof.core.device import HOPPER, Device
 from ckprof.core.dtypes import Array
 from ckprof.core.errors import InstanceError, MachineError, Status, UsageError
 from ckprof.core.plan import Kernel, Launch
 
 _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError)
-_PORTABLE_CLUSTER = 8
 
 
 class Cuda(Backend):
@@ -87,46 +84,30 @@ class Cuda(Backend):
             self.broken = True
             raise InstanceError(Status.CRASH, str(error)) from None
 
-    def _bind_launch(self, launch: Launch, places: Mapping[str, Place], sets: int) -> list[Call]:
-        function, most_threads, most_shared = _load(
-            self.build(launch.kernel), launch.kernel.entry, self.device.arch
-        )
-        if math.prod(launch.block) > most_threads:
-            reason = f"its registers or launch bounds limit a block to {most_threads} threads"
-            raise InstanceError(Status.UNSUPPORTED, reason)
-        if launch.shared_bytes > most_shared:
-            reason = f"its static shared memory limits the dynamic to {most_shared} bytes"
-            raise InstanceError(Status.UNSUPPORTED, reason)
-        if launch.cluster > _PORTABLE_CLUSTER:
-            driver.allow_large_clusters(function.ptr)
+    def load(self, kernel: Kernel) -> Function:
+        return load_function(self.build(kernel), self._index, self.device.arch)
+
+    def launcher(self, launch: Launch, loaded: Function, nbytes: Mapping[str, int]) -> Launcher:
+        return Relauncher(launch, loaded, self._index)
+
+    def _bind_launch(
+        self, launch: Launch, loaded: Function, places: Mapping[str, Place], sets: int
+    ) -> list[Call]:
+        start = loaded.starter(launch)
         columns = [pack(a, places, sets, driver.encode_tensor_maps) for a in launch.arguments]
         # A row of pointers to the arguments for each set. CuPy's own call would build one anew
         # at every launch, which takes longer than a small kernel runs.
         firsts, sizes = [c.ctypes.data for c in columns], [c.itemsize for c in columns]
         table = (np.outer(np.arange(sets), sizes) + firsts).astype(np.uint64)
-        shape = *(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], launch.shared_bytes
-        call = partial(self._launch, (function, columns, table), function.ptr, *shape, self.stream)
-        first = table.ctypes.data
-        return [partial(call, first + i * 8 * len(columns), 0) for i in range(sets)]
+        call = partial(self._launch, (loaded, columns, table), start)
+        return [partial(call, table.ctypes.data + i * 8 * len(columns)) for i in range(sets)]
 
-    def _launch(self, _kept_alive: object, *arguments: int) -> None:
+    def _launch(self, _kept_alive: object, start: driver.Starter, arguments: int) -> None:
         try:
-            cupy.cuda.driver.launchKernel(*arguments)
-        except _CUDA_ERRORS as error:
+            start(arguments, self.stream)
+        except InstanceError:
             self.broken = True  # it may be the fault of a launch before this one
-            raise InstanceError(Status.CRASH, str(error)) from None
-
-
-@lru_cache(1024)
-def _load(compiled: Compiled, entry: str, arch: str) -> tuple[Any, int, int]:
-    """The function, and the most threads and dynamic shared memory that it may be given."""
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(compiled.cubin)
-        file.flush()
-        kernel = cupy.RawModule(path=file.name).get_function(entry)
-    most_shared = shared_memory_limit(arch) - kernel.shared_size_bytes
-    kernel.max_dynamic_shared_size_bytes = most_shared
-    return kernel.kernel, kernel.max_threads_per_block, most_shared
+            raise
 
 
 def _describe(index: int) -> Device:

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -13,7 +14,7 @@ import psutil
 
 from ckprof.backends import nvrtc
 from ckprof.backends.arguments import pack
-from ckprof.backends.base import Backend, Call, Compiled, Memory, Place
+from ckprof.backends.base import Backend, Call, Compiled, Launcher, Memory, Place
 from ckprof.backends.emulator import compiler
 from ckprof.core.device import Device, shared_memory_limit
 from ckprof.core.dtypes import Array
@@ -42,7 +43,8 @@ class Emulator(Backend):
 
     def build(self, kernel: Kernel) -> Compiled:
         compiled = nvrtc.compile_kernel(kernel, self.device.arch)
-        compiler.build_kernel(kernel)
+        with suppress(InstanceError):  # binding tells of it, once NVRTC's figures are on record
+            compiler.build_kernel(kernel)
         return compiled
 
     def free_bytes(self) -> int:
@@ -73,10 +75,21 @@ class Emulator(Backend):
         runtime.emu_launch.restype = ctypes.c_char_p
         return runtime
 
-    def _bind_launch(self, launch: Launch, places: Mapping[str, Place], sets: int) -> list[Call]:
+    def load(self, kernel: Kernel) -> bytes:
+        return compiler.build_kernel(kernel)
+
+    def launcher(self, launch: Launch, loaded: bytes, nbytes: Mapping[str, int]) -> Launcher:
+        def start(addresses: Mapping[str, int], stream: int) -> None:
+            places = {name: Place([address], nbytes[name]) for name, address in addresses.items()}
+            self._bind_launch(launch, loaded, places, 1)[0]()
+
+        return start
+
+    def _bind_launch(
+        self, launch: Launch, library: bytes, places: Mapping[str, Place], sets: int
+    ) -> list[Call]:
         if launch.grid[0] % launch.cluster:
             raise InstanceError(Status.UNSUPPORTED, "its grid is no whole number of clusters")
-        library = compiler.build_kernel(launch.kernel)
         columns = [
             pack(argument, places, sets, _encode_tensor_maps) for argument in launch.arguments
         ]
@@ -142,7 +155,7 @@ def _load(library: bytes, rank: int = 0, mode: int = ctypes.RTLD_LOCAL) -> ctype
 
 def _encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> bytes:
     """`Map` of `state.h`, under the rules of cuTensorMapEncodeTiled."""
-    _, element_bytes, extents, stride_bytes, box = description
+    _, element_bytes, extents, stride_bytes, box, _ = description
     aligned = all(value % 16 == 0 for value in (*addresses, *stride_bytes))
     if (
         not aligned

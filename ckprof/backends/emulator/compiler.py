@@ -23,7 +23,10 @@ _WATCHED = "-fsanitize=thread,alignment,bounds"
 _DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\(.*?\)\s)?([^;]*?)(\w+)\s*\[\s*\]"
 )
-_WRAPPERS = {"prelude.h", "packed.cuh", *(path.name for path in _TWINS.glob("ptx/*"))}
+_PROVIDED = re.compile(  # by prelude.h and halves.h
+    r'#[ \t]*include[ \t]*[<"](cuda|cuda_(runtime|fp16|bf16)|c?(math|stdio|stdlib))(\.h)?[>"]'
+)
+_WRAPPERS = {"prelude.h", "halves.h", "packed.cuh", *(path.name for path in _TWINS.glob("ptx/*"))}
 
 
 def _command() -> list[str]:
@@ -56,9 +59,18 @@ def build_kernel(kernel: Kernel) -> bytes:
     body = _DYNAMIC_SHARED.sub(
         r"static auto& \2 = *(\1(*)[])emu_dynamic_shared", kernel_text(kernel, _TWINS)
     )
+    if kernel.foreign:
+        body = flatten((_TWINS / "halves.h",), _TWINS) + _PROVIDED.sub("", body)
     entry = f'extern "C" void emu_entry(void** each) {{ emu::call({kernel.entry}, each); }}\n'
     text = flatten((_TWINS / "prelude.h",), _TWINS) + body + entry
-    return _build(text, _KERNEL_FLAGS if kernel.trusted else (*_KERNEL_FLAGS, _WATCHED))
+    try:
+        return _build(text, _KERNEL_FLAGS if kernel.trusted else (*_KERNEL_FLAGS, _WATCHED))
+    except InstanceError as error:
+        if not kernel.foreign:
+            raise
+        cause = next(iter(re.findall(r".*[Ee]rror:.*", str(error))), str(error))
+        reason = f"NVRTC compiles it, but the emulator cannot, so it needs a GPU; {cause}"
+        raise InstanceError(Status.UNSUPPORTED, reason) from None
 
 
 def source_line(library: bytes, offset: int) -> str:

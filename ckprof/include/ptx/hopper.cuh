@@ -5,6 +5,18 @@
 
 DEVICE u32 address_of(const void* in_shared) { return __cvta_generic_to_shared(in_shared); }
 
+// The same pointer, kept in a register. The compiler would else work it out from a slow special
+// register in every pass of a loop.
+template <class T> DEVICE T* pinned(T* in_shared) {
+  return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, address_of(in_shared), 0)));
+}
+
+// ---- A launch that `overlaps` may start before the kernel ahead of it in the stream has ended
+
+// Comes before any access to global memory.
+DEVICE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+DEVICE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+
 // ---- Barriers among some of a block's warps, and among a cluster's blocks
 
 DEVICE void named_barrier_sync(int id, int threads) {
@@ -13,10 +25,6 @@ DEVICE void named_barrier_sync(int id, int threads) {
 
 DEVICE void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" :: "r"(id), "r"(threads) : "memory");
-}
-
-DEVICE void cluster_sync() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 // A barrier in two halves. It orders only what mbarrier_init_fence has published.
@@ -55,6 +63,13 @@ DEVICE void store_at(u32 address, int rank, float value, u32 barrier) {
   asm volatile("{ .reg .b32 to, at; mapa.shared::cluster.u32 to, %0, %1; mapa.shared::cluster.u32 at, %3, %1;"
                "  st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %2, [at]; }"
                :: "r"(address), "r"(rank), "f"(value), "r"(barrier) : "memory");
+}
+
+DEVICE void store_at(u32 address, int rank, const u32 (&words)[4], u32 barrier) {
+  asm volatile("{ .reg .b32 to, at; mapa.shared::cluster.u32 to, %0, %1; mapa.shared::cluster.u32 at, %2, %1;"
+               "  st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [at]; }"
+               :: "r"(address), "r"(rank), "r"(barrier), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
 }
 
 // Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.

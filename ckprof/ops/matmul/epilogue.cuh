@@ -82,6 +82,10 @@ DEVICE Packed<Output, N> finish(const Product& p, const Sum (&sums)[N], BiasOf b
   return pack<Output>(x);
 }
 
+DEVICE Output* place_in_d(const Product& p, Origin at) {
+  return D_TRANSPOSED ? p.d.at(at.batch, at.column, at.row) : p.d.at(at.batch, at.row, at.column);
+}
+
 // N elements that are adjacent in d's memory, from `at`.
 template <int N> struct Run {
   static constexpr int BIASES = bool(BY_ROW) == bool(D_TRANSPOSED) ? N : 1;
@@ -95,7 +99,6 @@ template <int N> struct Run {
     const auto outputs = finish(p, sums, [&](int i) { return bias[i % BIASES]; }, [&](int i) {
       return Origin{at.batch, at.row + i * D_TRANSPOSED, at.column + i * !D_TRANSPOSED};
     });
-    if constexpr (D_TRANSPOSED) store_clipped(p.d.at(at.batch, at.column, at.row), outputs, p.m - at.row);
-    else store_clipped(p.d.at(at.batch, at.row, at.column), outputs, p.n - at.column);
+    store_clipped(place_in_d(p, at), outputs, D_TRANSPOSED ? p.m - at.row : p.n - at.column);
   }
 };

@@ -1,5 +1,6 @@
 from ckprof.core.op import Op
-from ckprof.ops.matmul import mma, simt, wgmma
+from ckprof.ops.matmul import mma, simt
+from ckprof.ops.matmul import wgmma_instances as wgmma
 from ckprof.ops.matmul.baselines import BASELINES, SPARSE_BASELINES
 from ckprof.ops.matmul.problem import Gemm, GemmFastGelu
 from ckprof.ops.matmul.sparse_problem import Spmm

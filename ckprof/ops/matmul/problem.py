@@ -186,7 +186,8 @@ class Gemm(Problem):
 
     def tensors(self) -> Sequence[Tensor]:
         p = self.product
-        matrices = (matrix.tensor for matrix in (p.a, p.b, p.c, p.gate) if matrix)
+        factors = (p.b, p.a) if p.a.tensor.name == "b" else (p.a, p.b)
+        matrices = (matrix.tensor for matrix in (*factors, p.c, p.gate) if matrix)
         return [*matrices, *filter(None, (p.alphas, p.bias)), p.d.tensor]
 
     def unread_inputs(self) -> Sequence[str]:

@@ -124,7 +124,8 @@ class Product:
 
     def band(self, columns: int) -> int:
         """The tile columns in each band of `TileOrder`, with the bands about equally wide."""
-        return ceil_div(ceil_div(self.n, columns), ceil_div(self.n, _BAND_COLUMNS))
+        widest = _BAND_COLUMNS // (1 + self.a.sparse)  # a sparse a costs half as much to read again
+        return ceil_div(ceil_div(self.n, columns), ceil_div(self.n, widest))
 
     def plan(self, launch: Launch) -> Plan:
         """A sparse operand is compressed into the workspace first."""

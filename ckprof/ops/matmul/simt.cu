@@ -16,28 +16,43 @@ template <int EXTENT, bool K_MAJOR> struct Fetcher {
   using Buffer = Sum[TILE_K][EXTENT + 4];
   static constexpr int QUADS_PER_ROW = (K_MAJOR ? TILE_K : EXTENT) / 4;
   static constexpr int QUADS = EXTENT * TILE_K / 4 / THREADS;
-  static_assert(QUADS * THREADS * 4 == EXTENT * TILE_K);
+  static constexpr int ROWS_PER_QUAD = THREADS / QUADS_PER_ROW;
+  static_assert(QUADS * THREADS * 4 == EXTENT * TILE_K && THREADS % QUADS_PER_ROW == 0);
 
+  DEVICE static int row_of(int quad) { return quad * ROWS_PER_QUAD + threadIdx.x / QUADS_PER_ROW; }
+  DEVICE static int column_of() { return threadIdx.x % QUADS_PER_ROW * 4; }
+
+  int batch, first, size, k;  // `first` and `size` are along m or n
+  int plain_k = 0;            // up to here there is no edge to look for
+  const Input* next;          // this thread's first quad of the next such step
   Packed<Input, 4> held[QUADS];
 
-  DEVICE static int row_of(int quad) { return (quad * THREADS + threadIdx.x) / QUADS_PER_ROW; }
-  DEVICE static int column_of(int quad) { return (quad * THREADS + threadIdx.x) % QUADS_PER_ROW * 4; }
+  DEVICE void aim(const Compressed&) {}
+  DEVICE void aim(const Matrix<const Input>& from) {
+    if ((from.row_stride | from.batch_stride) % 4 == 0 && first + EXTENT <= size) plain_k = k;
+    next = from.at(batch, K_MAJOR * first + row_of(0), !K_MAJOR * first + column_of());
+  }
 
-  // `first` and `size` are along m or n.
-  DEVICE void fetch(const Matrix<const Input>& from, int batch, int first, int size, int first_k, int k) {
+  DEVICE void fetch(const Matrix<const Input>& from, int first_k) {
+    if (first_k + TILE_K <= plain_k) {
+#pragma unroll
+      for (int quad = 0; quad < QUADS; ++quad) held[quad] = load<4>(next + quad * ROWS_PER_QUAD * from.row_stride);
+      next += K_MAJOR ? TILE_K : TILE_K * from.row_stride;
+      return;
+    }
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
       const int row = (K_MAJOR ? first : first_k) + row_of(quad);
-      const int column = (K_MAJOR ? first_k : first) + column_of(quad);
+      const int column = (K_MAJOR ? first_k : first) + column_of();
       const int valid = row < (K_MAJOR ? size : k) ? (K_MAJOR ? k : size) - column : 0;
       held[quad] = load_clipped<4>(from.at(batch, row, column), valid);
     }
   }
 
-  DEVICE void fetch(const Compressed& from, int batch, int first, int, int first_k, int k) {
+  DEVICE void fetch(const Compressed& from, int first_k) {
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
-      const int row = first + row_of(quad), column = first_k + column_of(quad), group = column % Slab::DEPTH / 4;
+      const int row = first + row_of(quad), column = first_k + column_of(), group = column % Slab::DEPTH / 4;
       held[quad] = {};
       if (column >= k) continue;
       Slab& slab = from.at(batch, row, column / Slab::DEPTH);
@@ -58,9 +73,9 @@ template <int EXTENT, bool K_MAJOR> struct Fetcher {
       unpack(held[quad], x);
       if constexpr (K_MAJOR) {
 #pragma unroll
-        for (int i = 0; i < 4; ++i) to[column_of(quad) + i][row_of(quad)] = x[i];
+        for (int i = 0; i < 4; ++i) to[column_of() + i][row_of(quad)] = x[i];
       } else {
-        store(&to[row_of(quad)][column_of(quad)], pack<Sum>(x));
+        store(&to[row_of(quad)][column_of()], pack<Sum>(x));
       }
     }
   }
@@ -75,32 +90,37 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
   auto row_of = [](int square) { return (square * THREADS_M + threadIdx.x / THREADS_N) * 4; };
   auto column_of = [](int square) { return (square * THREADS_N + threadIdx.x % THREADS_N) * 4; };
 
-  FetcherA next_a;
-  FetcherB next_b;
-  auto fetch = [&](int first_k) {
-    next_a.fetch(p.a, tile.batch, tile.row, p.m, first_k, p.k);
-    next_b.fetch(p.b, tile.batch, tile.column, p.n, first_k, p.k);
+  FetcherA next_a = {tile.batch, tile.row, p.m, p.k};
+  FetcherB next_b = {tile.batch, tile.column, p.n, p.k};
+  next_a.aim(p.a), next_b.aim(p.b);
+  auto fetch = [&](int first_k) { next_a.fetch(p.a, first_k), next_b.fetch(p.b, first_k); };
+  int buffer = 0;
+  auto turn = [&] {  // one barrier is enough: a buffer is rewritten two steps after it was read
+    buffer ^= 1;
+    next_a.deposit(a[buffer]), next_b.deposit(b[buffer]);
+    __syncthreads();
+  };
+  Sum x[2][THREAD_M / 4][4], y[2][THREAD_N / 4][4];
+  auto read = [&](int k) {
+#pragma unroll
+    for (int i = 0; i < THREAD_M / 4; ++i) unpack(load<4>(&a[buffer][k][row_of(i)]), x[k % 2][i]);
+#pragma unroll
+    for (int j = 0; j < THREAD_N / 4; ++j) unpack(load<4>(&b[buffer][k][column_of(j)]), y[k % 2][j]);
   };
 
-  // Sum. One barrier a step is enough: a buffer is rewritten two steps after it was read.
+  // Sum. Factors are read one k ahead, across the barrier too.
   Sum sums[THREAD_M][THREAD_N / 4][4] = {};
-  fetch(0);
-  for (int first_k = 0, buffer = 0; first_k < p.k; first_k += TILE_K, buffer ^= 1) {
-    next_a.deposit(a[buffer]);
-    next_b.deposit(b[buffer]);
-    __syncthreads();
+  fetch(0), turn(), read(0);
+  for (int first_k = 0; first_k < p.k; first_k += TILE_K) {
     fetch(first_k + TILE_K);
 #pragma unroll
     for (int k = 0; k < TILE_K; ++k) {
-      Sum x[THREAD_M / 4][4], y[THREAD_N / 4][4];
-#pragma unroll
-      for (int i = 0; i < THREAD_M / 4; ++i) unpack(load<4>(&a[buffer][k][row_of(i)]), x[i]);
-#pragma unroll
-      for (int j = 0; j < THREAD_N / 4; ++j) unpack(load<4>(&b[buffer][k][column_of(j)]), y[j]);
+      if (k == TILE_K - 1) turn();
+      read((k + 1) % TILE_K);
 #pragma unroll
       for (int i = 0; i < THREAD_M; ++i) {
 #pragma unroll
-        for (int j = 0; j < THREAD_N; ++j) sums[i][j / 4][j % 4] += x[i / 4][i % 4] * y[j / 4][j % 4];
+        for (int j = 0; j < THREAD_N; ++j) sums[i][j / 4][j % 4] += x[k % 2][i / 4][i % 4] * y[k % 2][j / 4][j % 4];
       }
     }
   }

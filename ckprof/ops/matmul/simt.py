@@ -42,6 +42,8 @@ class Simt(Instance[Gemm]):
 
 
 INSTANCES = (
+    Simt(256, 128, 8, 16, 8),
+    Simt(128, 128, 16, 16, 8),
     *Simt.space(tile_m=[128], tile_n=[128, 64], tile_k=[8], thread_m=[8], thread_n=[8]),
     *Simt.space(tile_m=[64, 32], tile_n=[64, 32], tile_k=[16], thread_m=[4], thread_n=[4]),
 )

@@ -1,22 +1,23 @@
-"""Instances of `wgmma.cu`."""
+"""What an instance of `wgmma.cu` supports, and how it is launched."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ckprof.core.device import HOPPER, Device, shared_memory_limit
+from ckprof.core.device import HOPPER, Device, most_multiprocessors, shared_memory_limit
 from ckprof.core.dtypes import DType
 from ckprof.core.op import Instance
-from ckprof.core.plan import Launch, Plan, TensorMap, round_up
+from ckprof.core.plan import Launch, Plan, TensorMap, ceil_div, round_up
 from ckprof.core.tensor import Tensor
+from ckprof.ops.matmul import two_pass
 from ckprof.ops.matmul.problem import Gemm
-from ckprof.ops.matmul.product import batch_stride, misalignment, slab_bytes
+from ckprof.ops.matmul.product import Product, batch_stride, misalignment, slab_bytes
+from ckprof.ops.matmul.repack import readable
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _LINE = 128  # bytes in a row of shared memory
-_STORE_BYTES = 8 * 16 * _LINE  # one outgoing buffer for each multiplying warp
+_WARPS = 8  # that multiply
 _MAX_SUMS = 192  # registers a thread, which leaves 48 for the epilogue
-_MAX_STAGES = 8
+_MULTIPROCESSORS = most_multiprocessors(HOPPER)  # support may not depend on the GPU at hand
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,18 @@ class Wgmma(Instance[Gemm]):
     cluster_m: int
     cluster_n: int
     stages: int
+    split_k: int = 1  # the blocks of a cluster that share one tile's k
+    two_pass: bool = False  # splits k over the whole GPU instead
+    flip: bool = False  # computes d^T = b^T a^T, so that tile_n, which can be short, is along m
+    repack: bool = False  # takes what the copy engine cannot
 
     @property
     def name(self) -> str:
         schedule = "pingpong" if self.schedule == "pingpong" else "coop"
-        return (
-            f"wgmma_{self.tile_m}x{self.tile_n}_{schedule}"
-            f"_c{self.cluster_m}x{self.cluster_n}_s{self.stages}"
-        )
-
-    def _ring_bytes(self, a_row_bytes: int) -> int:
-        return self.stages * (round_up(self.tile_m * a_row_bytes, 1024) + self.tile_n * _LINE + 16)
-
-    def store_buffers(self, a_row_bytes: int) -> int:
-        """Two a warp where the ring leaves room."""
-        return min(2, (shared_memory_limit(HOPPER) - self._ring_bytes(a_row_bytes)) // _STORE_BYTES)
+        sharing = f"k{self.split_k}" if self.split_k > 1 else f"c{self.cluster_m}x{self.cluster_n}"
+        traits = (f"_{trait}" for trait in ("two_pass", "flip", "repack") if getattr(self, trait))
+        tile = f"{self.tile_m}x{self.tile_n}"
+        return f"wgmma_{tile}_{schedule}_{sharing}_s{self.stages}{''.join(traits)}"
 
     @property
     def _sums(self) -> int:
@@ -51,127 +49,116 @@ class Wgmma(Instance[Gemm]):
 
     @property
     def is_legal(self) -> bool:
+        sharings = self.cluster_m * self.cluster_n - 1 + (self.split_k > 1) + self.two_pass
         return (
             self.tile_m % (64 if self.schedule == "pingpong" else 128) == 0
             and self._sums <= _MAX_SUMS
-            and self.cluster_m * self.cluster_n <= 2
+            and sharings <= 1
+            and not (self.two_pass and self.flip)
         )
 
     def unsupported(self, problem: Gemm, arch: str) -> str | None:
-        p = problem.product
+        p = self._product(problem)
         if arch != HOPPER:
             return f"wgmma needs {HOPPER}"
         if p.dtype is DType.FP32:
             return "tensor cores would round fp32; --dtype tf32 allows that"
-        if p.dtype.size != 2 and not (p.constants["a_k_major"] and p.constants["b_k_major"]):
-            return f"wgmma takes dense {p.dtype} only with k contiguous, as in the NT layout"
         if p.dtype.is_fp8 and (
             self.schedule == "pingpong" or self._sums + self.tile_n // 2 > _MAX_SUMS
         ):
             return "fp8 needs room for partial sums, and a second warpgroup to hide their addition"
         if p.k == 0:
             return "there is no product to sum"
-        if p.d.tensor.shape[-1] * p.out_dtype.size % 16:
-            return "the copy engine stores whole 16 bytes, and would write past a row's end"
-        return misalignment(16, *p.dense_operands, p.d.tensor)
+        if self.tile_n % 64 and not p.b.transposed:
+            return "a tile of this width needs k contiguous in the operand along its width"
+        obstacle = _beyond_the_copy_engine(p, stores=not self.two_pass)
+        if self.repack:
+            obstacle = None if obstacle else "nothing needs repacking"
+        return obstacle or self._misfit(p)
+
+    def _misfit(self, p: Product) -> str | None:
+        """Instances for small problems stay out of large ones, which keeps tuning quick."""
+        tiles, parts = p.tiles(self.tile_m, self.tile_n), 4 if self.two_pass else self.split_k
+        if parts > 1 and tiles * parts > _MULTIPROCESSORS:
+            return "its tiles, once split, would be more than the GPU runs at a time"
+        if _steps(p) < parts:
+            return "k is too short to split so many ways"
+        if self.tile_n < 128 and tiles > 4 * _MULTIPROCESSORS:
+            return "its tiles are too small for so large a problem"
+        return None
+
+    def _product(self, problem: Gemm) -> Product:
+        return problem.product.flipped() if self.flip else problem.product
 
     def plan(self, problem: Gemm, device: Device) -> Plan:
-        p = problem.product
+        p, parts, used = self._product(problem), self.split_k, 0
+        if p.a.sparse:
+            return p.plan(self._launch(p, device, parts, 0, 0))
+        second_pass: list[Launch] = []
+        if self.two_pass:
+            parts = min(_MULTIPROCESSORS // p.tiles(self.tile_m, self.tile_n), _steps(p) // 2)
+            p, *second_pass = two_pass.passes(p, parts)
+            used = round_up(p.d.tensor.nbytes, _LINE)
+        a = readable(p.a, k_major=not p.a.transposed, start=used)
+        b = readable(p.b, k_major=p.b.transposed, start=a.end)
+        launch = self._launch(replace(p, a=a.matrix, b=b.matrix), device, parts, a.start, b.start)
+        return Plan((*a.launches, *b.launches, launch, *second_pass), (), b.end)
+
+    def _launch(self, p: Product, device: Device, parts: int, a_start: int, b_start: int) -> Launch:
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else _LINE
-        buffers = max(1, self.store_buffers(a_row_bytes))
+        stage_bytes = round_up(self.tile_m * a_row_bytes, 1024) + self.tile_n * _LINE
+        ring_bytes = self.stages * (stage_bytes + 16) + 8  # with the mbarriers
+        # Each warp stores 16 rows at a time, through as many as two buffers.
+        room = (shared_memory_limit(HOPPER) - ring_bytes) // (_WARPS * 16 * p.out_dtype.size)
+        widest = min(self.tile_n, room, _LINE // p.out_dtype.size)
+        piece = next((columns for columns in (64, 32) if columns <= widest), 16)
+        buffers = 2 if room >= 2 * piece else 1
+        shared_bytes = ring_bytes + _WARPS * buffers * 16 * piece * p.out_dtype.size
+
+        warps_store = self.repack and not self.two_pass
         kernel = p.kernel(
             _SOURCE,
             "gemm_wgmma",
-            **vars(self),
+            **{k: getattr(self, k) for k in ("tile_m", "tile_n", "cluster_m", "cluster_n")},
+            stages=self.stages,
             pingpong=self.schedule == "pingpong",
+            split_k=2 if self.two_pass else parts > 1,
+            piece=piece,
             store_buffers=buffers,
+            warps_store=warps_store,
         )
-        cluster = self.cluster_m * self.cluster_n
+        depth = _LINE // p.dtype.size
+        a_box = depth, (depth if p.a.transposed else self.tile_m) // self.cluster_n
+        b_box = depth, (self.tile_n if p.b.transposed else depth) // self.cluster_m
+        d_box = (16, piece) if p.d.transposed else (piece, 16)
+        a = p.compressed if p.a.sparse else _tensor_map(p.a.tensor, a_box, a_start)
+        b = _tensor_map(p.b.tensor, b_box, b_start)
+        d = b if warps_store else _tensor_map(p.d.tensor, d_box, 0)  # then any map will do
+
         rows, columns = self.tile_m * self.cluster_m, self.tile_n * self.cluster_n
-        clusters = min(p.tiles(rows, columns), device.multiprocessors // cluster)
-        depth, piece = _LINE // p.dtype.size, min(64, _LINE // p.out_dtype.size)
-        a_rows = (depth if p.a.transposed else self.tile_m) // self.cluster_n
-        b_rows = (self.tile_n if p.b.transposed else depth) // self.cluster_m
-        arguments = (
-            p.compressed if p.a.sparse else _tensor_map(p.a.tensor, (depth, a_rows)),
-            _tensor_map(p.b.tensor, (depth, b_rows)),
-            _tensor_map(p.d.tensor, (16, piece) if p.d.transposed else (piece, 16)),
-            p.argument,
-            p.band(columns),
-        )
-        shared_bytes = self._ring_bytes(a_row_bytes) + buffers * _STORE_BYTES
-        return p.plan(
-            Launch(kernel, (clusters * cluster,), (384,), arguments, shared_bytes, cluster)
-        )
+        cluster = self.cluster_m * self.cluster_n * self.split_k
+        blocks = p.tiles(rows, columns) * self.cluster_m * self.cluster_n * parts
+        if parts == 1:
+            blocks = min(blocks, device.multiprocessors // cluster * cluster)
+        arguments = a, b, d, p.argument, p.band(columns), parts
+        return Launch(kernel, (blocks,), (384,), arguments, shared_bytes, cluster, overlaps=True)
 
 
-def _tensor_map(tensor: Tensor, box: tuple[int, int]) -> TensorMap:
+def _steps(p: Product) -> int:
+    return ceil_div(p.k * p.dtype.size, _LINE)
+
+
+def _beyond_the_copy_engine(p: Product, *, stores: bool) -> str | None:
+    if p.dtype.size != 2 and not (p.constants["a_k_major"] and p.constants["b_k_major"]):
+        return f"wgmma takes dense {p.dtype} only with k contiguous, as in the NT layout"
+    if stores and p.d.tensor.shape[-1] * p.out_dtype.size % 16:
+        return "the copy engine stores whole 16 bytes, and would write past a row's end"
+    return misalignment(16, *p.dense_operands, *[p.d.tensor] * stores)
+
+
+def _tensor_map(tensor: Tensor, box: tuple[int, int], offset: int) -> TensorMap:
     size = tensor.dtype.size
     batches, rows, columns = tensor.extents
     row_bytes = tensor.strides[1] * size
     strides = row_bytes, batch_stride(tensor) * size or row_bytes  # unused for a single batch
-    return TensorMap(tensor.name, size, (columns, rows, batches), strides, box)
-
-
-def _deepest(
-    schedule: str, tiles: dict[tuple[int, int], str], a_row_bytes: Sequence[int] = (_LINE,)
-) -> Iterator[Wgmma]:
-    """Each tile in each of its clusters, with as many stages as fit each size of a's rows."""
-    for (tile_m, tile_n), clusters in tiles.items():
-        for cluster in clusters.split():
-            shape = Wgmma(schedule, tile_m, tile_n, int(cluster[0]), int(cluster[2]), stages=2)
-            rings = [replace(shape, stages=stages) for stages in range(_MAX_STAGES, 1, -1)]
-            deepest = (next(r for r in rings if r.store_buffers(size) > 0) for size in a_row_bytes)
-            yield from (ring for ring in dict.fromkeys(deepest) if ring.is_legal)
-
-
-INSTANCES = (
-    *_deepest(
-        "pingpong",
-        {
-            (128, 192): "2x1 1x2 1x1",
-            (192, 128): "2x1 1x2",
-            (128, 128): "2x1 1x1",
-            (64, 256): "2x1",
-            (64, 192): "1x1",
-            (64, 128): "2x1 1x1",
-            (64, 64): "1x2 1x1",
-        },
-    ),
-    Wgmma("pingpong", 128, 192, 2, 1, 4),
-    *_deepest(
-        "cooperative",
-        {
-            (128, 256): "2x1 1x2 1x1",
-            (256, 128): "1x2",
-            (256, 192): "2x1",
-            (128, 192): "2x1",
-            (128, 128): "1x1",
-            (128, 64): "1x2 1x1",
-        },
-    ),
-)
-
-# A sparse a is half the size, so tall tiles that share b move the least.
-_SPARSE_ROW_BYTES = [slab_bytes(dtype) // 64 for dtype in (DType.FP16, DType.INT8)]
-SPARSE_INSTANCES = (
-    *_deepest(
-        "cooperative",
-        {
-            (256, 192): "2x1 1x2",
-            (384, 128): "2x1 1x2",
-            (256, 128): "2x1 1x2 1x1",
-            (128, 256): "2x1 1x1",
-            (128, 192): "2x1",
-            (128, 128): "2x1 1x1",
-            (256, 64): "1x2",
-            (128, 64): "1x1",
-        },
-        _SPARSE_ROW_BYTES,
-    ),
-    *_deepest(
-        "pingpong",
-        {(128, 192): "2x1", (192, 128): "2x1 1x2", (128, 128): "2x1", (64, 64): "1x1"},
-        _SPARSE_ROW_BYTES,
-    ),
-)
+    return TensorMap(tensor.name, size, (columns, rows, batches), strides, box, offset)

@@ -1,49 +1,70 @@
 // From a warpgroup's sums to d, through the copy engine.
 //
 // Each warp sends its own 16 rows out, a PIECE of columns at a time, so there is no barrier.
-// Stored rows of d must start and end on multiples of 16 bytes.
+// Stored rows of d must start and end on multiples of 16 bytes, except under WARPS_STORE,
+// where the warp itself copies each piece out.
 #pragma once
 #include "epilogue.cuh"
 #include "ptx/hopper.cuh"
 
 constexpr int GROUP_ROWS = PINGPONG ? TILE_M : TILE_M / 2;  // of a tile, for one warpgroup
 constexpr int SLABS = GROUP_ROWS / 64;                      // one wgmma is 64 rows high
-constexpr int PIECE = sizeof(Output) == 4 ? 32 : 64;
+constexpr int PIECES = ceil_div(TILE_N, PIECE) * SLABS;
 constexpr int OUTPUTS = PIECE / 2;  // of a piece, for one lane
+
+// All blocks of the cooperative schedule end their tiles together, and would wait for the L2 to
+// take them. So where registers allow, pieces past the buffers' room leave during the next sums.
+constexpr bool DEFERS = !PINGPONG && !SPLIT_K && !SPARSE && !is_fp8<Input> && sizeof(Output) <= 2 &&
+                        SLABS * TILE_N == 256 && EPILOGUE_CLASS != Epilogue::GENERAL;
+constexpr int AT_ONCE = DEFERS ? STORE_BUFFERS : PIECES;
 
 // Sums 4j..4j+3 of a slab are two adjacent columns of the j-th eight, in rows lane / 4 and 8 below.
 using Sums = Sum[SLABS][TILE_N / 2];
-using Outgoing = u8[STORE_BUFFERS][2048];
+using Outgoing = u8[STORE_BUFFERS][16 * PIECE * sizeof(Output)];
 
 DEVICE int row_of(int i) { return i / 2 % 2 * 8 + threadIdx.x % 32 / 4; }
 DEVICE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
-// Lays a piece out as d is stored, under the copy engine's swizzle.
-DEVICE void stage_outputs(u8* buffer, const Packed<Output, OUTPUTS>& outputs) {
+// A piece is laid out as d is stored, under the copy engine's swizzle.
+DEVICE Output* staged(u8* buffer, int row, int column) {
   constexpr int WIDTH = (D_TRANSPOSED ? 16 : PIECE) * sizeof(Output);
+  const int line = D_TRANSPOSED ? column : row, byte = (D_TRANSPOSED ? row : column) * sizeof(Output);
+  return reinterpret_cast<Output*>(buffer + line * WIDTH + (byte ^ line / (128 / WIDTH) % (WIDTH / 16) * 16));
+}
+
+DEVICE void stage_outputs(u8* buffer, const Packed<Output, OUTPUTS>& outputs) {
   const int lane = threadIdx.x % 32;
-  auto at = [&](int row, int column) {
-    const int line = D_TRANSPOSED ? column : row, byte = (D_TRANSPOSED ? row : column) * sizeof(Output);
-    return reinterpret_cast<Output*>(buffer + line * WIDTH + (byte ^ line / (128 / WIDTH) % (WIDTH / 16) * 16));
-  };
   if constexpr (sizeof(Output) == 2) {
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
+    for (int j = 0; j < PIECE / 16; ++j) {
       const int row = D_TRANSPOSED ? lane / 8 % 2 * 8 : lane % 16;
       const int column = j * 16 + lane / 16 * 8 + (D_TRANSPOSED ? lane % 8 : 0);
-      store_matrices<D_TRANSPOSED>(address_of(at(row, column)), outputs.words + 4 * j);
+      store_matrices<D_TRANSPOSED>(address_of(staged(buffer, row, column)), outputs.words + 4 * j);
     }
   } else {
     constexpr int ADJACENT = D_TRANSPOSED ? 1 : 2;
 #pragma unroll
-    for (int i = 0; i < OUTPUTS; i += ADJACENT) store(at(row_of(i), column_of(i)), outputs.part<ADJACENT>(i));
+    for (int i = 0; i < OUTPUTS; i += ADJACENT) {
+      store(staged(buffer, row_of(i), column_of(i)), outputs.part<ADJACENT>(i));
+    }
+  }
+}
+
+DEVICE void copy_out(const Product& p, u8* buffer, Origin corner) {
+  constexpr int WIDTH = D_TRANSPOSED ? 16 : PIECE;
+#pragma unroll 4
+  for (int pass = 0; pass < PIECE / 2; ++pass) {
+    const int i = pass * 32 + threadIdx.x % 32, line = i / WIDTH, along = i % WIDTH;
+    const int row = D_TRANSPOSED ? along : line, column = D_TRANSPOSED ? line : along;
+    const Origin at = {corner.batch, corner.row + row, corner.column + column};
+    if (at.row < p.m && at.column < p.n) store(place_in_d(p, at), load<1>(staged(buffer, row, column)));
   }
 }
 
 // A lane holds the bias of its own rows; or of two adjacent columns of every 64, which shuffles
 // hand to the lanes that need them.
 struct LaneBias {
-  static constexpr int COUNT = BY_ROW ? 2 * SLABS : TILE_N / 64, EACH = BY_ROW ? 1 : 2;
+  static constexpr int COUNT = BY_ROW ? 2 * SLABS : ceil_div(TILE_N, 64), EACH = BY_ROW ? 1 : 2;
   Packed<Bias, EACH> held[COUNT];
 
   DEVICE LaneBias(const Product& p, Origin corner) {
@@ -54,13 +75,13 @@ struct LaneBias {
     }
   }
 
-  // By row, for every slab; or by column, for one piece.
+  // By row, for every slab; or by column, for the piece that starts at column `first`.
   using Widened = float[BY_ROW ? COUNT : OUTPUTS / 4][EACH];
 
-  DEVICE void widen(Widened& bias, int piece) const {
+  DEVICE void widen(Widened& bias, int first) const {
 #pragma unroll
     for (int j = 0; j < sizeof bias / sizeof *bias; ++j) {
-      const int eighth = piece * OUTPUTS / 4 + j;
+      const int eighth = first / 8 + j;
       widen_bias(held[BY_ROW ? j : eighth / 8], bias[j]);
 #pragma unroll
       for (float& x : bias[j]) x = BY_ROW ? x : __shfl_sync(ALL_LANES, x, eighth % 8 * 4 + threadIdx.x % 4);
@@ -68,31 +89,68 @@ struct LaneBias {
   }
 };
 
-// Finishes and stores this warp's rows, which start at `corner`.
-DEVICE void store_tile(const Product& p, const TensorMap& d, const Sums& sums, const LaneBias& lane_bias,
-                       Origin corner, Outgoing& buffers, int& buffer) {
-#pragma unroll
-  for (int piece = 0; piece < TILE_N / PIECE; ++piece) {
+// One warp's outputs on their way out.
+struct Outbox {
+  const Product& p;
+  const TensorMap& d;
+  Outgoing& buffers;
+  Packed<Output, OUTPUTS> held[PIECES];
+  Origin corner;
+  int sent = PIECES, buffer = 0;
+
+  DEVICE Outbox(const Product& p, const TensorMap& d, Outgoing& buffers) : p(p), d(d), buffers(buffers) {}
+
+  // The last two pieces of a slab may overlap.
+  DEVICE static int first_column(int piece) { return min(piece / SLABS * PIECE, TILE_N - PIECE); }
+  DEVICE Origin corner_of(int piece) const {
+    return {corner.batch, corner.row + piece % SLABS * 64, corner.column + first_column(piece)};
+  }
+
+  // Finishes this warp's rows, which start at `first`.
+  DEVICE void post(const Sums& sums, const LaneBias& lane_bias, Origin first) {
+    send_all();
+    corner = first;
     LaneBias::Widened bias = {};
-    if constexpr (EPILOGUE_CLASS != Epilogue::PLAIN) lane_bias.widen(bias, piece);
 #pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab) {
-      const int row = corner.row + slab * 64, column = corner.column + piece * PIECE;
+    for (int piece = 0; piece < PIECES; ++piece) {
+      const int slab = piece % SLABS;
+      const Origin at = corner_of(piece);
+      if (EPILOGUE_CLASS != Epilogue::PLAIN && !slab) lane_bias.widen(bias, first_column(piece));
       Sum x[OUTPUTS];
 #pragma unroll
-      for (int i = 0; i < OUTPUTS; ++i) x[i] = sums[slab][piece * OUTPUTS + i];
-      const auto outputs = finish(
+      for (int i = 0; i < OUTPUTS; ++i) x[i] = sums[slab][first_column(piece) / 2 + i];
+      held[piece] = finish(
           p, x, [&](int i) { return BY_ROW ? bias[2 * slab + i / 2 % 2][0] : bias[i / 4][i % 2]; },
-          [&](int i) { return Origin{corner.batch, row + row_of(i), column + column_of(i)}; });
-
-      if (elect_one()) tma_store_wait<STORE_BUFFERS - 1>();
-      __syncwarp();
-      stage_outputs(buffers[buffer], outputs);
-      async_proxy_fence();
-      __syncwarp();
-      const int3 at = {D_TRANSPOSED ? row : column, D_TRANSPOSED ? column : row, corner.batch};
-      if (elect_one()) tma_store(d, at, address_of(buffers[buffer]));
-      buffer = (buffer + 1) % STORE_BUFFERS;
+          [&](int i) { return Origin{at.batch, at.row + row_of(i), at.column + column_of(i)}; });
+      if (piece < AT_ONCE) send(piece);
     }
+    sent = AT_ONCE;
   }
-}
+
+  DEVICE void send_one() {
+    if (sent == PIECES) return;
+#pragma unroll
+    for (int piece = AT_ONCE; piece < PIECES; ++piece) {
+      if (piece == sent) send(piece);  // registers cannot be indexed
+    }
+    ++sent;
+  }
+
+  DEVICE void send_all() {
+#pragma unroll 1
+    while (sent < PIECES) send_one();
+  }
+
+  DEVICE void send(int piece) {
+    const Origin at = corner_of(piece);
+    if (elect_one()) tma_store_wait<STORE_BUFFERS - 1>();
+    __syncwarp();
+    stage_outputs(buffers[buffer], held[piece]);
+    async_proxy_fence();
+    __syncwarp();
+    const int3 box = {D_TRANSPOSED ? at.row : at.column, D_TRANSPOSED ? at.column : at.row, at.batch};
+    if constexpr (WARPS_STORE) copy_out(p, buffers[buffer], at);
+    else if (elect_one()) tma_store(d, box, address_of(buffers[buffer]));
+    buffer = (buffer + 1) % STORE_BUFFERS;
+  }
+};

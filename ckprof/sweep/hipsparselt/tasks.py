@@ -25,9 +25,7 @@ def tasks(
                 if is_known_bug(arguments, bugs):
                     raise Skipped("the file lists it as a known bug")
                 op, problem = case.problem()
-                settings = keys.checked_settings(
-                    op.name, *(case.settings() | {**overrides}).items()
-                )
+                settings = keys.checked_settings(op, *(case.settings() | {**overrides}).items())
             except Skipped as reason:
                 aside.cases.append(Unrun(tags, SKIPPED, str(reason)))
             except Refused:

@@ -4,12 +4,19 @@
 
 DEVICE u32 address_of(const void* in_shared) { return emu::shared_address(in_shared); }
 
+template <class T> DEVICE T* pinned(T* in_shared) { return in_shared; }
+
+DEVICE void wait_for_earlier_kernels() {}
+DEVICE void admit_next_kernel() {}
+
 DEVICE void named_barrier_sync(int id, int threads) { emu::barrier(id, threads, true); }
 DEVICE void named_barrier_arrive(int id, int threads) { emu::barrier(id, threads, false); }
-DEVICE void cluster_sync() { emu::cluster_barrier(); }
 DEVICE void cluster_arrive() {}
 DEVICE void cluster_wait() { emu::cluster_barrier(); }
 using emu::store_at;
+DEVICE void store_at(u32 address, int rank, const u32 (&words)[4], u32 barrier) {
+  for (int i = 0; i < 4; ++i) store_at(address + 4 * i, rank, __uint_as_float(words[i]), barrier);
+}
 
 using emu::mbarrier_init, emu::mbarrier_wait;
 DEVICE void mbarrier_init_fence() {}

@@ -1,0 +1,1 @@
+"""Winners put to work: stored, called from Python, or exported as CUDA C++."""

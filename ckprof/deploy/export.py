@@ -1,0 +1,155 @@
+"""A plan as one CUDA C++ file that needs nothing of ckprof."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from ckprof import __version__
+from ckprof.backends.sources import kernel_text
+from ckprof.core.device import Device
+from ckprof.core.errors import InstanceError, UsageError
+from ckprof.core.plan import WORKSPACE, Kernel, Launch, Plan, Pointer, TensorMap
+from ckprof.core.tensor import Tensor
+from ckprof.deploy.winners import Winner
+
+MARK = "// Exported by ckprof"
+
+_TEMPLATE = Path(__file__).with_name("export.cu.in")
+_SYSTEM_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"].*$', re.MULTILINE)
+_C_TYPES = {"f4": "float", "f8": "double", "b1": "bool"}
+
+
+def exported(op: str, winner: Winner, device: Device, function: str, file: str) -> str:
+    plan, tensors = winner.plan, winner.problem.tensors()
+    if not plan.launches:
+        raise UsageError("the problem is empty, so there is no kernel to export")
+    spaces = {launch.kernel: "" for launch in plan.launches}
+    spaces = {kernel: f"{function}_kernel{i}" for i, kernel in enumerate(spaces)}
+    try:
+        texts = {kernel: kernel_text(kernel) for kernel in spaces}
+    except InstanceError as error:
+        raise UsageError(str(error)) from None
+    includes = dict.fromkeys(line for t in texts.values() for line in _SYSTEM_INCLUDE.findall(t))
+    measured = (
+        f"Verified, and timed at {winner.time_us:.4g} us, on {device.name}."
+        if winner.time_us
+        else ""
+    )
+    names = [f"{tensor.name}_" for tensor in tensors]
+    return Template(_TEMPLATE.read_text("utf-8")).substitute(
+        mark=f"{MARK} {__version__}",
+        title=_comment(f"{op} {winner.problem.label}: {winner.instance.name}"),
+        evidence=_comment(measured or "It was chosen by name, and has not been verified or timed."),
+        arch=device.arch.removeprefix("sm_"),
+        file=_comment(file),
+        tensors="\n".join(f"//   {_described(tensor)}" for tensor in tensors),
+        setup_note="\n// Each call first compresses the sparse operand." * bool(plan.setup),
+        includes="".join(f"{line.strip()}\n" for line in includes),
+        kernels="\n".join(_enclosed(k, texts[k], space) for k, space in spaces.items()),
+        function=function,
+        workspace_bytes=plan.workspace_bytes,
+        parameters="".join(
+            f"{'' if t.is_written else 'const '}void* {name}, "
+            for t, name in zip(tensors, names, strict=True)
+        ),
+        checks="\n".join(_checks(tensors, plan)),
+        launches="\n".join(
+            line
+            for launch in Plan((*plan.setup, *plan.steps)).launches
+            for line in _launch(launch, spaces)
+        ),
+        buffers="\n".join(
+            f'      {{"{t.name}", "{t.dtype}", {t.span}, {t.dtype.size}, {t.offset}, '
+            f"{t.scale!r}, {int(t.is_read)}, {int(t.is_written)}}},"
+            for t in tensors
+        ),
+        arguments="".join(f"buffers[{i}].data, " for i in range(len(tensors))),
+    )
+
+
+def _comment(text: str) -> str:
+    return re.sub(r"[^ -\[\]-~]", "?", text)
+
+
+def _described(tensor: Tensor) -> str:
+    role = (
+        "in and out" if tensor.is_read and tensor.is_written else "in" if tensor.is_read else "out"
+    )
+    text = f"{tensor.name}: {role}, {tensor.dtype}, {' x '.join(map(str, tensor.shape))}"
+    if tensor.span != tensor.count:
+        text += ", with batches {} and rows {} elements apart".format(*tensor.strides)
+    return text + f", starting {tensor.offset} elements past an aligned address" * bool(
+        tensor.offset
+    )
+
+
+def _enclosed(kernel: Kernel, text: str, space: str) -> str:
+    """Each kernel has a namespace and its macros to itself, and no symbol that could clash."""
+    body = re.sub(r"^#line .*\n", "", _SYSTEM_INCLUDE.sub("", text), flags=re.MULTILINE)
+    body = re.sub(r'extern\s*"C"', 'extern "C++"', body)
+    macros = dict.fromkeys(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", body, re.MULTILINE))
+    entry = f"static const void* ckprof_entry() {{ return (const void*){kernel.entry}; }}\n"
+    undefined = "".join(f"#undef {macro}\n" for macro in macros)
+    return f"namespace {space} {{\n{body}{entry}{undefined}}}  // namespace {space}\n"
+
+
+def _checks(tensors: Sequence[Tensor], plan: Plan) -> Iterator[str]:
+    skews = {t.name: t.offset * t.dtype.size % 16 for t in tensors if t.count}
+    for name, skew in (skews | ({WORKSPACE: 0} if plan.workspace_bytes else {})).items():
+        yield f"  CKPROF_TRY(check({name}_, {skew}));"
+
+
+def _launch(launch: Launch, spaces: Mapping[Kernel, str]) -> Iterator[str]:
+    yield "  {"
+    for i, argument in enumerate(launch.arguments):
+        if isinstance(argument, TensorMap):
+            numbers = [argument.extents, argument.stride_bytes, (*argument.box, 1)]
+            lists = ", ".join("{" + ", ".join(map(str, each)) + "}" for each in numbers)
+            yield f"    CUtensorMap argument{i};"
+            place = _value(Pointer(argument.tensor, argument.offset))
+            size = argument.element_bytes
+            yield f"    CKPROF_TRY(describe(argument{i}, {place}, {size}, {lists}));"
+        else:
+            yield f"    {_type(argument)} argument{i} = {_value(argument)};"
+    pointers = ", ".join(f"&argument{i}" for i in range(len(launch.arguments)))
+    grid, block = (", ".join(map(str, sizes)) for sizes in (launch.grid, launch.block))
+    yield f"    void* arguments[] = {{{pointers}}};"
+    shape = f"dim3({grid}), dim3({block}), {launch.shared_bytes}, {launch.cluster}"
+    yield f"    CKPROF_TRY(launch({spaces[launch.kernel]}::ckprof_entry(), {shape},"
+    yield f"                      {str(launch.overlaps).lower()}, arguments, stream));"
+    yield "  }"
+
+
+def _type(argument: Any) -> str:
+    if isinstance(argument, Pointer):
+        return "const void*"
+    if isinstance(argument, tuple):
+        return "struct { " + "".join(f"{_type(a)} f{i}; " for i, a in enumerate(argument)) + "}"
+    dtype = _scalar(argument).dtype
+    return _C_TYPES.get(dtype.str[1:], f"{'u' * (dtype.kind != 'i')}int{8 * dtype.itemsize}_t")
+
+
+def _value(argument: Any) -> str:
+    if isinstance(argument, Pointer):
+        if argument.tensor is None:
+            return "nullptr"
+        name = f"{argument.tensor}_"
+        return f"(const char*){name} + {argument.offset}" if argument.offset else name
+    if isinstance(argument, tuple):
+        return "{" + ", ".join(map(_value, argument)) + "}"
+    scalar = _scalar(argument)
+    if scalar.dtype.str[1:] not in ("f4", "f8"):
+        bits = scalar.view(np.uint16) if scalar.dtype.kind == "f" else scalar
+        return str(int(bits.item())) + "u" * (scalar.dtype.kind == "u")
+    text = repr(scalar.item()).replace("inf", "INFINITY").replace("nan", "NAN")
+    return text + "f" * (scalar.itemsize == 4 and text[-1].isdigit())
+
+
+def _scalar(argument: float | np.generic) -> np.generic:
+    if isinstance(argument, np.generic):
+        return argument
+    return np.int32(argument) if isinstance(argument, int) else np.float32(argument)

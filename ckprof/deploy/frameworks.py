@@ -1,0 +1,134 @@
+"""The arrays that a tuned kernel takes. A library counts only once the caller has imported it."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckprof.core.errors import UsageError
+from ckprof.core.tensor import Role, Tensor
+
+HOST = -1  # as a device's number
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[float, ...]  # in elements
+    dtype: str
+    device: int
+
+
+class Framework(ABC):
+    address: Callable[[Any], int]
+
+    @abstractmethod
+    def key(self, array: Any) -> Hashable:
+        """Quick, and equal only for arrays of the same layout."""
+
+    @abstractmethod
+    def layout(self, array: Any) -> Layout: ...
+
+    @abstractmethod
+    def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
+        """The caller's own, which orders its memory on the current stream."""
+
+    @abstractmethod
+    def stream(self, device: int) -> int: ...
+
+
+def strides_of(tensor: Tensor) -> tuple[int, ...]:
+    batch, row, _ = tensor.strides
+    batches = (batch * int(np.prod(tensor.shape[i + 1 : -2])) for i in range(len(tensor.shape) - 2))
+    return (*batches, row, 1)[-len(tensor.shape) :]
+
+
+class _Torch(Framework):
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+        self.address = self._torch.Tensor.data_ptr
+
+    def key(self, array: Any) -> Hashable:
+        return array.shape, array.stride(), array.dtype, array.get_device()
+
+    def layout(self, array: Any) -> Layout:
+        device = array.device.index if array.is_cuda else HOST
+        return Layout(tuple(array.shape), array.stride(), str(array.dtype).split(".")[1], device)
+
+    def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
+        torch, dtype = self._torch, getattr(self._torch, tensor.dtype.numpy_name)
+        where = torch.device("cpu" if device == HOST else device)
+        return partial(
+            torch.empty_strided, tensor.shape, strides_of(tensor), dtype=dtype, device=where
+        )
+
+    def stream(self, device: int) -> int:
+        """As Triton asks for it: torch.cuda.current_stream takes as long as the launch."""
+        return 0 if device == HOST else int(self._torch._C._cuda_getCurrentRawStream(device))
+
+
+class _NumPy(Framework):
+    address = attrgetter("ctypes.data")
+
+    def key(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, self._device(array)
+
+    def layout(self, array: Any) -> Layout:
+        strides = tuple(stride / array.itemsize for stride in array.strides)
+        dtype = array.dtype.name if array.dtype.isnative else array.dtype.str
+        return Layout(array.shape, strides, dtype, self._device(array))
+
+    def _device(self, array: Any) -> int:
+        return HOST
+
+    def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
+        strides = [stride * tensor.dtype.size for stride in strides_of(tensor)]
+        return partial(self._empty, tensor, strides, device)
+
+    def _empty(self, tensor: Tensor, strides: list[int], device: int) -> Any:
+        storage = np.empty(tensor.span_bytes, np.uint8)
+        return np.ndarray(tensor.shape, tensor.dtype.numpy, storage, strides=strides)
+
+    def stream(self, device: int) -> int:
+        return 0
+
+
+class _CuPy(_NumPy):
+    address = attrgetter("data.ptr")
+
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
+        self._captured: list[Any] = []
+
+    def _device(self, array: Any) -> int:
+        return int(array.data.device_id)
+
+    def _empty(self, tensor: Tensor, strides: list[int], device: int) -> Any:
+        with self._cupy.cuda.Device(device):
+            storage = self._cupy.cuda.alloc(tensor.span_bytes)
+            # CuPy's pool, unlike PyTorch's, would hand out memory that a graph still uses.
+            if tensor.role is Role.SCRATCH and self._cupy.cuda.get_current_stream().is_capturing():
+                self._captured.append(storage)
+            return self._cupy.ndarray(tensor.shape, tensor.dtype.numpy, storage, strides)
+
+    def stream(self, device: int) -> int:
+        return int(self._cupy.cuda.get_current_stream(device).ptr)
+
+
+_KNOWN = (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy), ("numpy", "ndarray", _NumPy))
+_opened: dict[str, Framework] = {}
+
+
+def framework_of(array: object) -> Framework:
+    return _for_type(array.__class__)  # type: ignore[arg-type]
+
+
+@cache
+def _for_type(kind: type) -> Framework:
+    for module, name, framework in _KNOWN:
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return _opened.get(module) or _opened.setdefault(module, framework())
+    raise UsageError(f"expected a CuPy array or a PyTorch tensor, not a {kind.__name__}")

@@ -1,0 +1,24 @@
+"""A split k whose parts meet in the workspace, for problems with very few tiles."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ckprof.core.dtypes import DType
+from ckprof.core.plan import WORKSPACE, Launch, Pointer, ceil_div, round_up
+from ckprof.core.tensor import Tensor
+from ckprof.ops.matmul.activations import Activation
+from ckprof.ops.matmul.product import Matrix, Product
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_RUN, _WARPS = 4, 8
+
+
+def passes(p: Product, parts: int) -> tuple[Product, Launch]:
+    """The product that leaves raw sums at the start of the workspace, and what finishes them."""
+    sums = DType.INT32 if p.dtype.is_integer else DType.FP32
+    partials = Tensor(WORKSPACE, sums, (parts * p.batches, p.m, round_up(p.n, _RUN)))
+    raw = replace(p, d=Matrix(partials), alpha=1.0, c=None, bias=None, activation=Activation())
+    kernel = p.kernel(_SOURCE, "add_parts", warps=_WARPS)
+    grid = (ceil_div(partials.count // parts, _RUN * 32),)
+    arguments = p.argument, Pointer(WORKSPACE), parts
+    return raw, Launch(kernel, grid, (32 * _WARPS,), arguments, overlaps=True)

@@ -1,0 +1,75 @@
+"""The products that PyTorch's TunableOp has recorded, tuned or not, as tasks."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ckprof import ops
+from ckprof.core.errors import UsageError
+from ckprof.core.op import Problem
+from ckprof.core.task import SKIPPED, Aside, Task, Unrun
+from ckprof.core.values import quoted
+from ckprof.sweep import document, keys
+
+_TYPES = {"Half": "fp16", "BFloat16": "bf16", "float": "fp32", "tf32": "tf32"}
+_OPERATORS = ("Gemm", "GemmAndBias", "GemmStridedBatched")
+_OPERATOR = re.compile(r"(\w+)TunableOp_(.+)_[NT]{2}")
+_SIZES = re.compile(r"([nt])([nt])_(\d+)_(\d+)_(\d+)(?:_B_(\d+))?(?:_ld_(\d+)_(\d+)_(\d+))?")
+
+
+def tasks(path: Path, overrides: Mapping[str, Any], aside: Aside) -> Iterator[Task]:
+    """Each product counts once. Their bits are left for the whole sweep to set."""
+    op, seen = ops.find("gemm"), set[object]()
+    for line, (operator, sizes) in _rows(path):
+        try:
+            if not (named := _OPERATOR.fullmatch(operator)):
+                raise UsageError(
+                    f"expected a TunableOp row like GemmTunableOp_Half_TN,tn_8_8_8_ld_8_8_8, "
+                    f"with commas, not {quoted(operator)}"
+                )
+            lacking = named[1] not in _OPERATORS or named[2] not in _TYPES
+            found = (operator, sizes) if lacking else _problem(named[1], _TYPES[named[2]], sizes)
+        except UsageError as error:
+            raise UsageError(f"{path}:{line}: {error}") from None
+        if found in seen:
+            continue
+        seen.add(found)
+        if isinstance(found, Problem):
+            yield Task(0, op, found, keys.checked_settings(op, *overrides.items()), path.stem)
+        else:
+            aside.cases.append(Unrun((), SKIPPED, f"ckprof has no {named[1]}TunableOp_{named[2]}"))
+    if not seen:
+        raise UsageError(f"{path} holds no product; PyTorch writes its rows as the model runs")
+
+
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    try:
+        reader = csv.reader(
+            io.StringIO(document.content_of(path).decode("utf-8-sig"), newline=None)
+        )
+        for row in reader:
+            cells = [cell.strip() for cell in (*row, "", "")]
+            if any(cells) and cells[0] != "Validator":
+                yield reader.line_num, cells[:2]
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text, as PyTorch writes it") from None
+    except csv.Error as error:
+        raise UsageError(f"{path}:{reader.line_num}: {error}") from None
+
+
+def _problem(operator: str, dtype: str, sizes: str) -> Problem:
+    """A column-major c = a b is the row-major c^T = b^T a^T on the same memory."""
+    found = _SIZES.fullmatch(sizes)
+    if not found or bool(found[6]) != (operator == "GemmStridedBatched"):
+        raise UsageError(f"cannot read the sizes {quoted(sizes)} of {operator}TunableOp")
+    second, first, n, m, k, batches, ldb, lda, ldd = found.groups()
+    return ops.find("gemm").problem.of(  # type: ignore[no-any-return]
+        **{"m": m, "n": n, "k": k, "lda": lda, "ldb": ldb, "ldd": ldd},
+        dtype=dtype,
+        layout=first + second,
+        batch_count=batches,
+        bias=operator == "GemmAndBias",
+    )

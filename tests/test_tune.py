@@ -1,0 +1,217 @@
+"""Users' own kernels."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ckprof as api
+from ckprof import In, Out, Tunable, UsageError, ops
+from ckprof.core.errors import Status
+from ckprof.core.record import Result
+from ckprof.core.settings import Settings
+from ckprof.profiler.events import Job, Key
+from ckprof.profiler.search import search
+from ckprof.tunable.files import load
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SCALE = """
+__global__ void scale(TYPE* y, const TYPE* x, float factor, int n) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n - SKIP) y[i] = x[i] * TYPE(factor);
+}
+"""
+
+
+@pytest.fixture
+def scale(tmp_path):
+    """scale(**changes) gives a Tunable of y = 2 x."""
+
+    def make(text=SCALE, dtype="fp32", **changes):
+        (tmp_path / "scale.cu").write_text(text)
+        return Tunable(tmp_path / "scale.cu", **{
+            "problem": {"n": 100},
+            "params": {"SKIP": [0]},
+            "defines": {"TYPE": "float"},
+            "arguments": lambda n: {"y": Out(dtype, n), "x": In(dtype, n), "factor": 2.0, "n": n},
+            "grid": lambda n: api.ceil_div(n, 64),
+            "block": 64,
+            "reference": lambda x, factor: x * factor,
+            **changes,
+        })  # fmt: skip
+
+    return make
+
+
+def statuses(record):
+    return [result.status for result in record.instances]
+
+
+@pytest.mark.parametrize(
+    ("example", "flags", "passed"),
+    [
+        ("user_transpose", "--n 100 --where block_size_y=4 --where UNROLL=2 --where PAD=1", 3),
+        ("row_sum", "--m 5 --n 3000 --where THREADS=512", 2),
+        ("row_sum", "--m 5 --n 3000 --dtype fp32 --instance-index 1", 1),
+        ("axpy", "--n 1002 --alpha 0.5 --where THREADS=128 --verify-repeat 2", 2),
+    ],
+)
+def test_the_examples_pass(ckprof, example, flags, passed):
+    done = ckprof("tune", EXAMPLES / f"{example}.py", "--json", *flags.split())
+    (record,) = done.records
+    assert done.status == 0
+    assert [result["status"] for result in record["instances"]].count("ok") == passed
+
+
+def test_the_transpose_has_96_instances_in_25_lines():
+    file = EXAMPLES / "user_transpose.py"
+    assert len(file.read_text().splitlines()) <= 25 and len(load(file).instances) == 96
+
+
+def test_a_large_problem_is_reduced_to_one_that_the_constraints_allow():
+    op = load(EXAMPLES / "axpy.py")
+    small = op.problem.of(n=100_000_002).reduced()
+    assert small.n < 300_000 and small.n % 4 == 2
+
+
+def test_a_missed_element_is_caught_and_2_point_0_is_a_float(profile, scale):
+    assert statuses(profile(scale(params={"SKIP": [0, 1]}).op)) == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "c_type", "error"), [("fp32", "float", 1e-4), ("fp64", "double", 1e-12)]
+)
+def test_the_default_tolerance_follows_the_type(profile, scale, dtype, c_type, error):
+    def verdict(error, **more):
+        kernel = scale(
+            dtype=dtype, defines={"TYPE": c_type}, reference=lambda x: x * (2 + 2 * error), **more
+        )
+        return statuses(profile(kernel.op))
+
+    assert verdict(error / 100) == ["ok"] and verdict(error) == ["wrong"]
+    assert verdict(error, tolerance=error) == ["ok"]
+
+
+def test_zeros_do_not_pass_for_small_values(profile, scale):
+    def arguments(n):
+        tiny = In("fp32", n, adapt=lambda x: x * 1e-20)
+        return {"y": Out("fp32", n), "x": tiny, "factor": 0.0, "n": n}
+
+    assert statuses(profile(scale(arguments=arguments, reference=lambda x: x).op)) == ["wrong"]
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [
+        ({"factor": 2, "n": 100}, "parameter 3 does not fit factor, which is int32"),
+        ({"factor": 2.0, "n": np.int64(100)}, "parameter 4 does not fit n"),
+        ({"factor": 2.0}, "does not take 3 arguments"),
+    ],
+)
+def test_arguments_that_the_kernel_would_misread_are_refused(profile, scale, last, cause):
+    arguments = {"y": Out("fp32", 100), "x": In("fp32", 100), **last}
+    (result,) = profile(scale(arguments=arguments).op).instances
+    assert result.status == "compile-error" and cause in result.reason
+
+
+def test_what_the_emulator_cannot_build_is_still_compiled(profile, scale):
+    text = "#include <stdint.h>\n" + SCALE.replace("  if", '  asm("membar.gl;"); uint8_t x8;\n  if')
+    (result,) = profile(scale(text).op, backend="emulator").instances
+    assert result.status == "unsupported" and result.registers > 0
+    assert "NVRTC compiles it, but the emulator cannot" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"grid": lambda m: m}, "`grid` asks for 'm'"),
+        ({"grid": lambda n: n / 64}, "`grid` gives 1.5625"),
+        ({"block": lambda n: n // 0}, r"test_tune.py:\d+: ZeroDivisionError"),
+        ({"params": {"SKIP": []}}, "takes from 1 to"),
+        ({"params": {"SKIP": range(10**12)}}, "takes from 1 to"),
+        ({"params": {"SKIP": ["0\n#error"]}}, "cannot be"),
+        ({"problem": {"n": 1, "seed": 1}}, "a name that ckprof uses"),
+        ({"constraints": lambda SKIP: SKIP}, "leave no combination"),
+        ({"name": "gelu"}, "give this one a `name`"),
+        ({"reference": lambda x: x[1:]}, r"shape \(99,\), not \(100,\)"),
+        ({"arguments": {"x": In("fp32", 1)}}, "no Out or InOut"),
+        ({"arguments": {"y": Out("fp24", 1)}}, "the tensor y takes a type"),
+    ],
+)
+def test_a_bad_description_names_its_cause(profile, scale, changes, cause):
+    with pytest.raises(UsageError, match=cause):
+        profile(scale(**changes).op)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("x = (", "SyntaxError"), ("\nimport no_such", "bad.py:2: Module"), ("x = 1", "defines 0")],
+)
+def test_a_bad_file_is_a_usage_error(ckprof, sweep, text, cause):
+    done = ckprof("tune", sweep(text, "bad.py"))
+    assert done.status == 2 and cause in done.err
+
+
+def test_a_sweep_runs_a_plugin_only_when_the_command_line_names_it(ckprof, sweep, tmp_path):
+    file = sweep("cases: [{op: axpy, n: [64, 66], instance: 'WIDTH=2,THREADS=128'}]")
+    records, plugin = tmp_path / "axpy.jsonl", EXAMPLES / "axpy.py"
+    run = "sweep --resume", file, "--plugin", plugin, "--out", records
+    assert ckprof(*run).status == 0
+    assert "resumed: 2 problems" in ckprof(*run).out
+    alone = ckprof("sweep", file)
+    assert alone.status == 2 and "--plugin" in alone.err
+    assert ckprof("sweep", sweep(f"plugin: {plugin}\n{file.read_text()}", "b.yaml")).status == 2
+    assert ckprof("report", records, "-o", tmp_path / "page.html").status == 0
+    assert "axpy n=66" in (tmp_path / "page.html").read_text()
+    assert "axpy" not in ops.summaries()
+
+
+def test_a_package_adds_an_op_through_an_entry_point(tmp_path):
+    info = tmp_path / "extra-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: extra\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[ckprof.ops]\nupdate = axpy:axpy\n")
+    script = f"""
+        import sys
+        sys.path += {[str(tmp_path), str(EXAMPLES)]}
+        from ckprof.cli.main import main
+        main("update --n 64 --instance WIDTH=2,THREADS=128 --json".split())
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True)
+    assert done.returncode == 0 and json.loads(done.stdout)["op"] == "update"
+
+
+def test_a_space_too_large_to_list_is_searched_or_narrowed(profile, scale):
+    axes = {"SKIP": [0], **{name: range(1000) for name in "ABC"}}
+    op = scale(params=axes, constraints=lambda A, B: A < B).op
+    with pytest.raises(UsageError, match=r"1,000,000,000 combinations.*--budget"):
+        profile(op)
+    record = profile(op, budget="1h", sample=3, time=True)
+    assert statuses(record) == ["ok"] * 3
+    assert all(result.params["A"] < result.params["B"] for result in record.instances)
+    name = record.instances[0].name
+    assert [result.name for result in profile(op, instance=name).instances] == [name]
+
+
+def test_a_search_ends_with_its_budget_or_its_space(profile, scale):
+    assert statuses(profile(scale(params={"SKIP": [0, 1]}).op, budget="1h")) == ["ok", "wrong"]
+    assert 4 <= len(profile(scale(params={"SKIP": range(500)}).op, budget="0.01s").instances) <= 32
+
+
+def test_the_search_learns_where_the_fast_instances_are(scale):
+    def run(job):
+        instances = (entry.instance for entry in job.entries)
+        times = {i.name: 1 + abs(i.params["A"] - 700) + abs(i.params["B"] - 90) for i in instances}
+        return {
+            Key(name): Result(name=name, status=Status.OK, time_us=t) for name, t in times.items()
+        }
+
+    op = scale(params={"SKIP": [0], "A": range(1000), "B": range(1000)}).op
+    job = Job(op.problem(), (), (), Settings(budget=1e3, sample=160))
+    _, results = search(op, op.problem(), "sm_80", job, run)
+    late = [result.time_us for result in results.values()][-32:]
+    assert np.median(late) < 300  # at random it is about 690
