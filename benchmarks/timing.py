@@ -44,6 +44,10 @@ def main():
         short, long = times(op, (Spin(2000), Spin(4000)), op.problem(m=1, n=1), verify=False)
         print(f"spins of 2 and 4 us: {short:.3f} and {long:.3f} us, {long - short:.3f} apart")
 
+        record = profiler.profile(op, op.problem(m=4096, n=1024), Settings())
+        peak = record.device["peak_gbps"]
+        print(f"cold layernorm 4096x1024: {record.best.gbps:.0f} GB/s, under a peak of {peak:.0f}")
+
         op = ops.find("gemm-fastgelu")
         problem = op.problem(m=49152, n=3072)
         best = profiler.profile(op, problem, Settings(baselines=False)).best
@@ -53,6 +57,4 @@ def main():
 
 
 if __name__ == "__main__":
-    from benchmarks import timing  # under its own name, by which the worker finds the instances
-
-    timing.main()
+    main()

@@ -15,7 +15,7 @@ from ckprof.core.device import Device
 from ckprof.core.errors import CkprofError, InstanceError, MachineError, UsageError, suggest
 from ckprof.core.op import Op, Problem
 from ckprof.core.problems import expand
-from ckprof.core.record import Record
+from ckprof.core.record import BUSY, Record
 from ckprof.core.settings import Settings
 from ckprof.core.task import Task
 from ckprof.deploy.tuned import Tuned
@@ -127,9 +127,10 @@ def _tuned(task: Task, station: Station, device: Device) -> Record:
     outcome = station.run(task)
     if len(outcome.record.failures) == len(outcome.record.tested):
         raise CkprofError(f"no instance passed on {task.label}: {outcome.complaints[0]}")
-    for complaint in outcome.complaints:
+    for complaint in outcome.complaints + [BUSY] * outcome.record.busy:
         warnings.warn(f"{task.label}: {complaint}", stacklevel=3)
-    cache.write(key, {"record": outcome.record.to_json().encode()})
+    if not outcome.record.busy:
+        cache.write(key, {"record": outcome.record.to_json().encode()})
     return outcome.record
 
 

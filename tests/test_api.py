@@ -101,7 +101,12 @@ def test_each_size_gets_the_nearest_winner_that_supports_it(profile):
 
 def test_a_winner_is_tuned_once_and_again_after_its_source_changes(axpy, monkeypatch):
     runs, run = [], Station.run
-    monkeypatch.setattr(Station, "run", lambda *given: runs.append(1) or run(*given))
+
+    def counted(*given):
+        runs.append(outcome := run(*given))
+        return replace(outcome, record=replace(outcome.record, busy=False))  # with other tests
+
+    monkeypatch.setattr(Station, "run", counted)
     flags = {"n": 68, "where": {"WIDTH": 2, "THREADS": 128}, "seed": hash(axpy) % 2**32, **BACKEND}
     before, _ = ckprof.autotune(axpy, **flags), ckprof.autotune(axpy, **flags)
     assert len(runs) == 1

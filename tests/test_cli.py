@@ -5,12 +5,14 @@ import subprocess
 import sys
 
 import pytest
+from click.shell_completion import BashComplete
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import move
 
 from ckprof import ops
 from ckprof.backends.cuda.driver import why_no_gpu
+from ckprof.cli.main import main
 from ckprof.core.errors import UsageError
 from ckprof.core.settings import Settings
 from ckprof.core.task import Task
@@ -127,3 +129,27 @@ def test_any_text_for_any_flag_gives_a_value_or_a_sentence(text):
                 assert option.flag in str(error)
             else:
                 assert option.parse(value) == value
+
+
+def test_every_help_has_an_example_that_parses(ckprof):
+    names = main.list_commands(None)
+    for line in "", *names, "list gemm", "export layernorm":
+        (example,) = re.findall(r"Example: ckprof (.*)", ckprof(f"{line} --help").out)
+        assert ckprof(example, "--help").status == 0
+    assert ckprof("--version").out.startswith("ckprof, version ")
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("gemm-", ["gemm-fastgelu"]),
+        ("list lay", ["layernorm"]),
+        ("gemm --param", ["--param-mask"]),
+        ("gemm --dtype b", ["bf16"]),
+        ("nonsense swe", ["sweep"]),
+    ],
+)
+def test_the_shell_completes(line, offered):
+    *words, last = line.split()
+    items = BashComplete(main, {}, "ckprof", "_CKPROF_COMPLETE").get_completions(words, last)
+    assert [item.value for item in items] == offered

@@ -45,6 +45,9 @@ class Timer(Protocol):
     def seconds(self, calls: Sequence[Call], *, flush: bool = False) -> float:
         """The device's time for `calls`, without the host's; `flush` empties the L2 first."""
 
+    def is_shared(self) -> bool:
+        """Whether another process is running kernels on the device just now."""
+
 
 class Backend(ABC):
     """Work is queued in order. A kernel's fault is an `InstanceError`, by `synchronize` at last."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ckprof.cli.flags import FILE
 from ckprof.core.errors import UsageError
 from ckprof.core.values import Real, quoted
 from ckprof.reports.comparison import Change, Gate, Measure, compare
@@ -14,8 +15,8 @@ from ckprof.reports.terminal import Column, Terminal, figure, plural, print_tabl
 
 
 @click.command("compare", epilog="Example: ckprof compare main.jsonl branch.jsonl --threshold 5%")
-@click.argument("old", type=Path)
-@click.argument("new", type=Path)
+@click.argument("old", type=FILE)
+@click.argument("new", type=FILE)
 @click.option(
     "--threshold", default="3%", show_default=True, metavar="X%", help="The slowdown to allow."
 )

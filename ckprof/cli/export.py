@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from ckprof import ops
-from ckprof.cli.flags import flags_for, given
+from ckprof.cli.flags import FILE, flags_for, given
+from ckprof.cli.groups import OnDemand
 from ckprof.core.device import HOPPER, Device, most_multiprocessors
 from ckprof.core.errors import CkprofError, MachineError, UsageError
 from ckprof.core.op import Op, Problem
@@ -23,37 +23,37 @@ from ckprof.deploy.winners import Winner, device_of, newest_valid, plan_of, rank
 from ckprof.profiler.selection import check_filters, chosen_for
 from ckprof.reports.progress import ProgressLine
 from ckprof.reports.record_file import read_records
+from ckprof.reports.tables import notices
 from ckprof.reports.terminal import Terminal
 from ckprof.sweep.station import Station
 from ckprof.tunable.files import resolve
 
 _SETTINGS = ("instance_index", "instance", "where", "budget", "device", "arch", "cache", "timeout")
 _FLAGS = (
-    click.Option(["--output", "-o"], metavar="FILE.cu", type=Path, required=True, help="To write."),
-    click.Option(["--from"], metavar="FILE.jsonl", type=Path, help="Take the winner from records."),
+    click.Option(["--output", "-o"], metavar="FILE.cu", type=FILE, required=True, help="To write."),
+    click.Option(["--from"], metavar="FILE.jsonl", type=FILE, help="Take the winner from records."),
     click.Option(["--name"], metavar="NAME", help="Of the C function.  [default: ckprof_OP]"),
 )
-_EXAMPLE = "\b\nExample: ckprof export gemm-fastgelu --m 49152 --n 3072 -o ffn.cu"
 
 
-class _Ops(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(ops.summaries())
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        op = resolve(cmd_name)
-        options = [*op.problem.options().values(), *map(Settings.options().__getitem__, _SETTINGS)]
-        return click.Command(
-            op.name,
-            callback=lambda **values: _export(op, values),
-            params=[*_FLAGS, *flags_for(options)],
-            help=f"Export the winner of {op.name}.",
-            epilog=_EXAMPLE,
-        )
+def _command(word: str) -> click.Command:
+    op = resolve(word)
+    options = [*op.problem.options().values(), *(Settings.options()[name] for name in _SETTINGS)]
+    return click.Command(
+        op.name,
+        callback=lambda **values: _export(op, values),
+        params=[*_FLAGS, *flags_for(options)],
+        help=f"Export the winner of {op.name}.",
+        epilog=f"\b\nExample: ckprof export {word} {op.example} -o winner.cu",
+    )
 
 
 @click.group(
-    "export", cls=_Ops, subcommand_metavar="OP|FILE.py [FLAGS] -o FILE.cu", epilog=_EXAMPLE
+    "export",
+    cls=OnDemand,
+    make=_command,
+    subcommand_metavar="OP|FILE.py [FLAGS] -o FILE.cu",
+    epilog="\b\nExample: ckprof export gemm-fastgelu --m 49152 --n 3072 -o ffn.cu",
 )
 def command() -> None:
     """Write the fastest instance as one file that nvcc builds, with a C function to launch it.
@@ -133,6 +133,8 @@ def _tuned(
         outcome = station.run(Task(0, op, problem, settings))
     if outcome.verdict != "passed":
         raise CkprofError(f"nothing was exported: {outcome.complaints[0]}")
+    for notice in notices(outcome.record):
+        err.paragraph(notice)
     return _winner_of(op, outcome.record)
 
 

@@ -1,6 +1,7 @@
 """click options made from the fields of a problem or of the settings."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,7 +9,9 @@ import click
 from ckprof.core.op import Op, Problem
 from ckprof.core.options import Option, Options
 from ckprof.core.problems import expand
-from ckprof.core.values import Switch
+from ckprof.core.values import Choice, Switch
+
+FILE = click.Path(readable=False, path_type=Path)  # which the shell completes
 
 
 def flags_for(options: Iterable[Option]) -> list[click.Parameter]:
@@ -21,11 +24,13 @@ def _flag(option: Option) -> click.Option:
         default = "  [default: on]" if option.default else ""
         names = [f"{option.flag}/--no-{option.flag[2:]}"]
         return click.Option(names, default=None, help=option.help + default)
+    words = option.kind.words if isinstance(option.kind, Choice) else []
     unset = option.default in (None, ())
     return click.Option(
         [option.name, option.flag, *(f"--{a.replace('_', '-')}" for a in [option.alias] if a)],
         metavar=option.kind.metavar,
         multiple=option.kind.repeats,
+        shell_complete=lambda _, __, start: [word for word in words if word.startswith(start)],
         help=option.help + ("" if unset else f"  [default: {option.kind.show(option.default)}]"),
     )
 

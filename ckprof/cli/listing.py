@@ -7,6 +7,7 @@ import click
 
 from ckprof import ops
 from ckprof.cli.flags import flags_for, given, problems_from
+from ckprof.cli.groups import OnDemand
 from ckprof.core.device import HOPPER
 from ckprof.core.op import Op, Problem
 from ckprof.core.problems import masked
@@ -18,27 +19,22 @@ from ckprof.tunable.files import resolve
 _SETTINGS = ("arch", "param_mask", "instance_index", "instance", "where")
 
 
-class _Ops(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(ops.summaries())
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        op = resolve(cmd_name)
-        options = [
-            *op.problem.options().values(),
-            *(Settings.options()[name] for name in _SETTINGS),
-        ]
-        return click.Command(
-            op.name,
-            callback=lambda **values: _list_op(op, values),
-            params=flags_for(options),
-            help=f"The instances and problems of {op.name}.",
-        )
+def _command(word: str) -> click.Command:
+    op = resolve(word)
+    options = [*op.problem.options().values(), *(Settings.options()[name] for name in _SETTINGS)]
+    return click.Command(
+        op.name,
+        callback=lambda **values: _list_op(op, values),
+        params=flags_for(options),
+        help=f"The instances and problems of {op.name}.",
+        epilog=f"\b\nExample: ckprof list {word} {op.example}",
+    )
 
 
 @click.group(
     "list",
-    cls=_Ops,
+    cls=OnDemand,
+    make=_command,
     invoke_without_command=True,
     subcommand_metavar="[OP|FILE.py [PROBLEM FLAGS]]",
     epilog="\b\nExample: ckprof list gemm --m 127 --n 128 --k 129 --arch sm_80",

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from ckprof import __version__, ops
-from ckprof.core.errors import CkprofError, UsageError, suggest
+from ckprof.cli.groups import OnDemand
+from ckprof.core.errors import CkprofError, UsageError, missing, suggest
 
 # Each is the `command` of a module here.
 _TOOLS = {
@@ -23,35 +24,36 @@ _TOOLS = {
 _INTERRUPTED = 130
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*ops.summaries(), *_TOOLS]
+def _command(word: str) -> click.Command:
+    name = word.replace("_", "-")
+    if name in _TOOLS:
+        tool: click.Command = importlib.import_module(f"ckprof.cli.{_TOOLS[name][0]}").command
+        return tool
+    if name not in ops.built_in() and name not in ops.summaries():
+        raise UsageError(
+            f"there is no command {name!r}; {suggest(name, [*ops.summaries(), *_TOOLS])}"
+        )
+    from ckprof.cli.profile import command_for
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        name = cmd_name.replace("_", "-")
-        if name in _TOOLS:
-            tool: click.Command = importlib.import_module(f"ckprof.cli.{_TOOLS[name][0]}").command
-            return tool
-        if name not in ops.built_in() and name not in ops.summaries():
-            raise UsageError(
-                f"there is no command {name!r}; {suggest(name, self.list_commands(ctx))}"
-            )
-        from ckprof.cli.profile import command_for
+    return command_for(ops.find(name))
 
-        return command_for(ops.find(name))
+
+class _Commands(OnDemand):
+    def summaries(self) -> dict[str, str]:
+        return super().summaries() | {name: summary for name, (_, summary) in _TOOLS.items()}
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Ops"):
-            formatter.write_dl(list(ops.summaries().items()))
+        super().format_commands(ctx, formatter)
         with formatter.section("Tools"):
             formatter.write_dl([(name, summary) for name, (_, summary) in _TOOLS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except CkprofError as error:
+        except (CkprofError, ModuleNotFoundError) as raised:
             from ckprof.reports.terminal import printable
 
+            error = raised if isinstance(raised, CkprofError) else missing(raised)
             click.echo(f"error: {printable(str(error))}", err=True)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
@@ -62,6 +64,7 @@ class _Commands(click.Group):
 @click.group(
     "ckprof",
     cls=_Commands,
+    make=_command,
     epilog="Example: ckprof gemm-fastgelu --m 49152 --n 3072",
     context_settings={
         "help_option_names": ["-h", "--help"],

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from ckprof.cli.flags import FILE
 from ckprof.core.errors import MachineError, UsageError
 from ckprof.reports.exports import refuse_to_replace_inputs
 from ckprof.reports.record_file import read_records
@@ -12,14 +13,14 @@ from ckprof.reports.terminal import Terminal
 
 
 @click.command("report", epilog="Example: ckprof report results/h100/bert.jsonl -o report.html")
-@click.argument("files", metavar="FILE.jsonl...", nargs=-1, required=True, type=Path)
+@click.argument("files", metavar="FILE.jsonl...", nargs=-1, required=True, type=FILE)
 @click.option(
     "--out",
     "-o",
     default="report.html",
     show_default=True,
     metavar="FILE",
-    type=Path,
+    type=FILE,
     help="The page; or, as FILE.svg, its chart of ratios alone.",
 )
 def command(files: tuple[Path, ...], out: Path) -> None:

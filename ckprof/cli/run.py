@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from ckprof.cli.flags import FILE
 from ckprof.core.errors import UsageError
 from ckprof.core.outcome import Outcome
 from ckprof.core.task import Aside, Task
@@ -24,9 +25,11 @@ from ckprof.sweep.local import Outcomes
 
 OUTPUT_FLAGS = (
     click.Option(["--json"], is_flag=True, help="Records alone on stdout, one a line."),
-    click.Option(["--out"], metavar="FILE.jsonl", help="Append the records to a file."),
-    click.Option(["--junit"], metavar="FILE", help="Write JUnit XML, with a test a problem."),
-    click.Option(["--csv"], metavar="FILE", help="Write CSV, with a row an instance."),
+    click.Option(["--out"], metavar="FILE.jsonl", type=FILE, help="Append the records to a file."),
+    click.Option(
+        ["--junit"], metavar="FILE", type=FILE, help="Write JUnit XML, with a test a problem."
+    ),
+    click.Option(["--csv"], metavar="FILE", type=FILE, help="Write CSV, with a row an instance."),
     click.Option(["--verbose", "-v"], is_flag=True, help="Say why instances are unsupported."),
 )
 _FILES: dict[str, Any] = {"out": RecordWriter, "junit": JunitFile, "csv": CsvFile}
@@ -83,7 +86,7 @@ class Run:
         if len(self.tasks) == 1 and record.instances and not self._json:
             tables.print_ranking(self._out, outcome, verbose=self._verbose)
             return
-        self._notices |= dict.fromkeys(tables.baseline_notices(record))
+        self._notices |= dict.fromkeys(tables.notices(record))
         if outcome.verdict == "failed":
             self._failed.append(outcome)
         if not self._json and outcome.verdict != "skipped":

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ckprof import ops
-from ckprof.cli.flags import flags_for, given
+from ckprof.cli.flags import FILE, flags_for, given
 from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.errors import CkprofError, UsageError, suggest
 from ckprof.core.problems import masked
@@ -26,9 +26,9 @@ from ckprof.sweep.cases import read_sweeps
 from ckprof.tunable.files import load
 
 _FLAGS = (
-    click.Argument(["files"], metavar="FILE...", nargs=-1, required=True, type=Path),
+    click.Argument(["files"], metavar="FILE...", nargs=-1, required=True, type=FILE),
     click.Option(
-        ["--plugin"], metavar="FILE.py", multiple=True, type=Path, help="Add the op of this file."
+        ["--plugin"], metavar="FILE.py", multiple=True, type=FILE, help="Add the op of this file."
     ),
     click.Option(["--dry-run"], is_flag=True, help="List the problems and their mask bits."),
     click.Option(

@@ -4,18 +4,16 @@ from pathlib import Path
 
 import click
 
+from ckprof.cli.groups import OnDemand
 from ckprof.cli.profile import command_for
 from ckprof.tunable.files import load
 
 
-class _Files(click.Group):
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return None if cmd_name.startswith("-") else command_for(load(Path(cmd_name)))
-
-
 @click.group(
     "tune",
-    cls=_Files,
+    cls=OnDemand,
+    make=lambda word: command_for(load(Path(word))),
+    lists_ops=False,
     subcommand_metavar="FILE.py [FLAGS]",
     epilog="\b\nExample: ckprof tune examples/user_transpose.py --n 4096",
 )

@@ -23,6 +23,13 @@ class MachineError(CkprofError):
     exit_status = 3
 
 
+def missing(error: ModuleNotFoundError) -> MachineError:
+    return MachineError(
+        f"the module {error.name} is not installed; kernels run on Linux alone, "
+        "where `pip install .` in ckprof's folder brings it"
+    )
+
+
 class Status(StrEnum):
     OK = "ok"
     WRONG = "wrong"

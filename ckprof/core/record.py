@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from ckprof.core.errors import Status
 
 FORMAT = 1
+BUSY = "warning: another process was using the GPU, so times may be too long; see nvidia-smi"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,7 @@ class Record:
     baselines: tuple[Result, ...] = ()
     case: Mapping[str, Any] | None = None  # where in a sweep it came from
     answer: Answer | None = None  # where the problem is a question
+    busy: bool = False  # another process was using the GPU, so the times may be too long
 
     @property
     def variant(self) -> str | None:
@@ -107,7 +109,7 @@ class Record:
         fields = {"format": FORMAT, **vars(self), "best": self.best and self.best.name}
         for key in ("instances", "baselines"):
             fields[key] = [vars(result) for result in fields.pop(key)]
-        for key in ("checked_problem", "case", "answer"):
-            if fields[key] is None:
+        for key in ("checked_problem", "case", "answer", "busy"):
+            if not fields[key]:
                 del fields[key]
         return json.dumps(fields, allow_nan=False, separators=(",", ":"))

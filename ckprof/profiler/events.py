@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ckprof.core.device import Device
 from ckprof.core.op import Baseline, Problem
+from ckprof.core.plan import Kernel
 from ckprof.core.record import Result
 from ckprof.core.settings import Settings
 from ckprof.profiler.selection import Entry
@@ -24,6 +25,7 @@ class Job:
     settings: Settings
     settled: Mapping[Key, Result] = field(default_factory=dict)  # by a worker before this one
     has_sequel: bool = False  # the next job has the same problem, and may use this one's data
+    upcoming: tuple[Kernel, ...] = ()  # of later jobs, to compile meanwhile
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ class Idle:
 
 
 @dataclass(frozen=True)
+class Busy:
+    """Another process had a share of the GPU when timing began."""
+
+
+@dataclass(frozen=True)
 class Settled:
     """A candidate's result so far. A later one replaces it."""
 
@@ -76,4 +83,4 @@ class Finished:
     whole: bool  # else a fault has spoilt the worker, and another has to go on
 
 
-Event: TypeAlias = Progress | Printout | Running | Idle | Settled | Finished
+Event: TypeAlias = Progress | Printout | Running | Idle | Busy | Settled | Finished

@@ -23,6 +23,7 @@ from ckprof.profiler.bursts import Burst, sets_wanted
 from ckprof.profiler.candidates import Candidate
 from ckprof.profiler.checker import Verdict
 from ckprof.profiler.events import (
+    Busy,
     Event,
     Finished,
     Idle,
@@ -47,9 +48,20 @@ class Workshop:
         self.pool = ThreadPoolExecutor(min(cores, 32), initializer=backend.attach_thread)
         self._libraries = ThreadpoolController()
         self.benches: dict[Problem, Bench] = {}
+        self._spare_compilers = ThreadPoolExecutor(max(1, cores // 2))
+        self._ahead: dict[Kernel, Future[Compiled]] = {}
+
+    def build(self, kernel: Kernel) -> Future[Compiled]:
+        begun = self._ahead.pop(kernel, None)
+        if begun and not begun.cancel():
+            return begun
+        return self.compilers.submit(self.backend.build, kernel)
 
     def run(self, job: Job, emit: Callable[[Event], None]) -> None:
         sources.forget_edited_files()
+        for kernel in job.upcoming:
+            if kernel not in self._ahead:
+                self._ahead[kernel] = self._spare_compilers.submit(self.backend.build, kernel)
         run = _Run(self, job, emit)
         try:
             # The reference's chunks already fill the cores.
@@ -113,7 +125,7 @@ class _Run:
                 continue
             for kernel in candidate.kernels:
                 if kernel not in self.builds:
-                    self.builds[kernel] = self.workshop.compilers.submit(self.backend.build, kernel)
+                    self.builds[kernel] = self.workshop.build(kernel)
 
     # ---- Verify
 
@@ -183,6 +195,8 @@ class _Run:
 
     def time(self, timer: Timer) -> None:
         self.emit(Progress("timing"))
+        if timer.is_shared():
+            self.emit(Busy())
         bursts: dict[Candidate, Burst] = {}
         for candidate in [c for c in self.candidates if c.is_ok]:
             with self.blame(candidate):

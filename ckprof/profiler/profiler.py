@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, Self, TypeAlias
 
@@ -10,12 +11,14 @@ import numpy as np
 from ckprof import __version__
 from ckprof.core.errors import CkprofError, MachineError, Status
 from ckprof.core.op import Op, Problem
+from ckprof.core.plan import Kernel
 from ckprof.core.record import Record, Result, fastest
 from ckprof.core.settings import Settings
 from ckprof.profiler import npy
 from ckprof.profiler.bench import require_room
 from ckprof.profiler.buffers import footprint
 from ckprof.profiler.events import (
+    Busy,
     Finished,
     Job,
     Key,
@@ -38,6 +41,8 @@ class Profiler:
     def __init__(self, settings: Settings, listener: Listener = lambda _: None) -> None:
         self._settings, self._listener = settings, listener
         self._worker: Worker | InProcess | None = None
+        self._upcoming: list[Kernel] = []
+        self._busy = False
         self._start()
 
     def __enter__(self) -> Self:
@@ -51,6 +56,14 @@ class Profiler:
             self._worker.close()
         self._worker = None
 
+    def expect(self, op: Op[Any], problem: Problem, settings: Settings) -> None:
+        """Has the kernels of a later problem compiled beside the next one."""
+        device = self.machine.device
+        with suppress(CkprofError):  # which its own turn will tell of
+            for instance, _, reason in chosen_for(op, problem, device.arch, settings):
+                if not reason and not problem.is_empty:
+                    self._upcoming += (x.kernel for x in instance.plan(problem, device).launches)
+
     def profile(self, op: Op[Any], problem: Problem, settings: Settings) -> Record:
         """Where the filters leave nothing to run, the record has no tested instance."""
         device = self.machine.device
@@ -58,7 +71,8 @@ class Profiler:
         whole = not device.emulated or settings.full_size or settings.load or problem.is_empty
         checked = problem if whole else problem.reduced()
         baselines = tuple(filter(settings.runs, op.baselines))
-        job = Job(checked, (), baselines, settings)
+        job = Job(checked, (), baselines, settings, upcoming=tuple(self._upcoming))
+        self._upcoming, self._busy = [], False
         if settings.budget and op.space:
             entries, results = search(op, problem, device.arch, job, self._run)
         else:
@@ -81,6 +95,7 @@ class Profiler:
             verified="none" if not settings.verify else "full" if checked == problem else "reduced",
             instances=tuple(_instance_results(entries, results)),
             baselines=tuple(filter(None, (_baseline_result(b.name, results) for b in baselines))),
+            busy=self._busy,
             answer=problem.answer(lambda: npy.load_inputs(problem, dict(settings.load))),
         )
 
@@ -124,6 +139,8 @@ class Profiler:
                         results[key] = result
                     case Progress() | Printout():
                         self._listener(event)
+                    case Busy():
+                        self._busy = True
                     case Finished(whole):
                         return whole
         except TimeoutError:

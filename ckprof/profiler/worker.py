@@ -6,6 +6,7 @@ It is started with `python -m`, not by multiprocessing, which would import the c
 import os
 import pickle
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from ckprof.core.errors import CkprofError, UsageError
+from ckprof.core.errors import CkprofError, MachineError, UsageError, missing
 from ckprof.core.settings import Settings
 
 # The reference's threads free and allocate large arrays in turn. Left to itself, malloc hands
@@ -111,17 +112,23 @@ def _serve(connection: Connection) -> None:
             os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
-    from ckprof.profiler.loop import Workshop
-
     try:
+        from ckprof.profiler.loop import Workshop
+
         workshop = Workshop(messages.get())
         send(workshop.machine)
         while True:
             workshop.run(messages.get(), send)
     except CkprofError as error:
         send(error)
-    except Exception:
-        send(CkprofError(f"the worker failed, which is a bug:\n{traceback.format_exc()}"))
+    except ModuleNotFoundError as error:
+        send(missing(error))
+    except Exception as error:
+        # Code, graphs and libraries take memory too, and each fails in its own way.
+        if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
+            send(MachineError(f"memory ran out ({error}); free some, or use a smaller problem"))
+        else:
+            send(CkprofError(f"the worker failed, which is a bug:\n{traceback.format_exc()}"))
     os._exit(1)
 
 

@@ -64,6 +64,8 @@ def _change(problem: str, old: Record | None, new: Record | None, gate: Gate) ->
         _compare_statuses(change, old, new, gate)
     else:
         _compare_times(change, old, new, gate)
+    if new.busy or (old and old.busy):
+        change.note += "; timed on a busy GPU"
     if new.failures and not change.faults:
         change.note += f"; {len(new.failures)} failing as before"
     return change

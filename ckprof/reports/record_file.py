@@ -20,7 +20,8 @@ MAX_LINE = 64 << 20
 
 # The JSON type of each field. Others are ignored, so that later releases may add some.
 _NUMBER = (int, float)
-_RECORD = {"op": str, "backend": str, "verified": str, "instances": list, "baselines": list}
+_RECORD: dict[str, Any] = {"op": str, "backend": str, "verified": str, "busy": bool}
+_RECORD |= dict.fromkeys(["instances", "baselines"], list)
 _RECORD |= dict.fromkeys(
     ["problem", "checked_problem", "device", "settings", "versions", "case"], dict
 )

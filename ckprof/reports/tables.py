@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ckprof.core.errors import Status
 from ckprof.core.outcome import Outcome
-from ckprof.core.record import Record, Result
+from ckprof.core.record import BUSY, Record, Result
 from ckprof.core.task import Task
 from ckprof.reports.terminal import Column, Table, Terminal, figure, plural
 
@@ -48,7 +48,7 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
             table.row(row, "red" if result.status.failed else plain)
         out.line()
     print_unsupported(out, record, verbose=verbose or not record.tested)
-    for notice in baseline_notices(record):
+    for notice in notices(record):
         out.paragraph(notice)
     print_failures(out, outcome, verbose=verbose)
     if best and any(_is_tied(record, result) for result in record.tested):
@@ -122,12 +122,12 @@ def print_unsupported(out: Terminal, record: Record, *, verbose: bool) -> None:
         out.paragraph(f"{result.name}: {result.reason}", indent="  ")
 
 
-def baseline_notices(record: Record) -> list[str]:
+def notices(record: Record) -> list[str]:
     names_by_reason: dict[str | None, list[str]] = {}
     for result in record.baselines:
         if result.status is not Status.OK:
             names_by_reason.setdefault(result.reason, []).append(result.name)
-    return [
+    return [BUSY] * record.busy + [
         f"no {' or '.join(names)} baseline: {reason}" for reason, names in names_by_reason.items()
     ]
 

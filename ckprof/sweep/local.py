@@ -1,8 +1,10 @@
 """Tasks on this machine's GPUs. Each takes the next task when it is free."""
 
+import itertools
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import TypeAlias
 
@@ -12,14 +14,35 @@ from ckprof.core.task import Task
 from ckprof.profiler.events import Progress
 from ckprof.sweep.station import Station
 
+_LOOKAHEAD = 16
+
 Work: TypeAlias = Iterable[tuple[Task, Sequence[Record]]]  # each task with its stored records
 Outcomes: TypeAlias = Generator[Outcome, None, None]
 
 
 def on_one_device(work: Work, on_progress: Callable[[Progress], None]) -> Outcomes:
+    """A sampled problem compiles too few kernels to fill the cores, so later ones' join them."""
+    work = list(work)
+    novel, announced = _novel_samples(work), deque[int]()
     with closing(Station(on_progress=on_progress)) as station:
-        for task, stored in work:
+        for place, (task, stored) in enumerate(work):
+            while announced and announced[0] <= place:
+                announced.popleft()
+            for later, sample in itertools.islice(novel, _LOOKAHEAD - len(announced)):
+                announced.append(later)
+                station.profiler_for(task.settings).expect(
+                    sample.op, sample.problem, sample.settings
+                )
             yield station.run(task, stored)
+
+
+def _novel_samples(work: Work) -> Iterator[tuple[int, Task]]:
+    seen = set()
+    for place, (task, stored) in enumerate(work):
+        if task.settings.sample and not stored and not task.settings.debug:
+            if (key := (task.op, task.problem.sample_key)) not in seen:
+                yield place, task
+            seen.add(key)
 
 
 def on_devices(work: Work, devices: Sequence[int]) -> Outcomes:

@@ -8,10 +8,12 @@ from typing import TypeAlias
 
 from cuda.bindings import driver
 
+from ckprof.backends import nvrtc
 from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.plan import Launch, TensorMap
 
-_LEAST_VERSION = 13000
+# A driver runs what any compiler of its own major release makes.
+_LEAST_DRIVERS = {12: 525, 13: 580}
 
 Starter: TypeAlias = Callable[[int, int], None]  # takes the pointers to the arguments, and a stream
 
@@ -31,10 +33,12 @@ def why_no_gpu() -> str | None:
             f"the NVIDIA driver did not start ({result.name}); "
             "see what nvidia-smi says, or use --backend emulator"
         )
-    if driver.cuDriverGetVersion()[1] < _LEAST_VERSION:
+    needed = int(nvrtc.version().split(".")[0])
+    if driver.cuDriverGetVersion()[1] < 1000 * needed:
         raise MachineError(
-            f"the driver is for CUDA {version()}, and ckprof needs 13.0; "
-            "install driver 580 or later, or use --backend emulator"
+            f"the driver is for CUDA {version()}, and the installed packages are for {needed}.0; "
+            f"install driver {_LEAST_DRIVERS.get(needed, 'of that release')} or later, or the "
+            "packages for CUDA 12 (docs/install.md), or use --backend emulator"
         )
     return None
 

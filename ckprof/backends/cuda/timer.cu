@@ -13,3 +13,15 @@ extern "C" __global__ void flush(uint4* zeros) {
   uint4* mine = zeros + blockIdx.x * blockDim.x + threadIdx.x;
   if (mine->x) mine->y = 0;
 }
+
+// Watches the clock for a few time slices. It jumps where another process has had the GPU.
+extern "C" __global__ void find_gaps(int* shared) {
+  constexpr u64 WATCH = 6'000'000, GAP = 50'000;  // nanoseconds
+  const u64 start = nanoseconds();
+  u64 lost = 0;
+  for (u64 last = start, now; last - start < WATCH; last = now) {
+    now = nanoseconds();
+    if (now - last > GAP) lost += now - last;
+  }
+  *shared = lost > WATCH / 10;
+}

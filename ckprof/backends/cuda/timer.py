@@ -44,10 +44,23 @@ class GraphTimer:
         self._backend.synchronize()
         return float(cupy.cuda.get_elapsed_time(self._start, self._end)) / 1e3
 
+    def is_shared(self) -> bool:
+        found, watch = self._watcher
+        watch()
+        self._backend.synchronize()
+        return bool(found[0])
+
     @cached_property
     def _blocker(self) -> tuple[Any, Call]:
-        released = np.frombuffer(cupy.cuda.alloc_pinned_memory(4), np.int32, 1)
-        return released, self._bind("block", 1, 1, released.ctypes.data)
+        return self._with_flag("block")
+
+    @cached_property
+    def _watcher(self) -> tuple[Any, Call]:
+        return self._with_flag("find_gaps")
+
+    def _with_flag(self, entry: str) -> tuple[Any, Call]:
+        flag = np.frombuffer(cupy.cuda.alloc_pinned_memory(4), np.int32, 1)
+        return flag, self._bind(entry, 1, 1, flag.ctypes.data)
 
     @cached_property
     def _flush(self) -> Call:

@@ -63,6 +63,10 @@ def prune_into_workspace(p: Product) -> Launch:
     return Patches(256, 16, 1).launch("strip", not p.a.transposed, a, replace(a, name=WORKSPACE))
 
 
+def _after_pruned(p: Product) -> int:
+    return round_up(p.a.tensor.span_bytes, 1024)
+
+
 def _sparse_bounds(problem: Gemm) -> Sequence[str]:
     return [SHORT_SUMS] if problem.dtype.is_fp8 else []
 
@@ -70,7 +74,7 @@ def _sparse_bounds(problem: Gemm) -> Sequence[str]:
 def _cusparselt(problem: Gemm, device: Device) -> Sequence[Variant]:
     p = problem.product
     _require_work("cuSPARSELt", p, device)
-    plan = cusparselt.plan(p, p.a.tensor.span_bytes)
+    plan = cusparselt.plan(p, _after_pruned(p))
     plan = replace(plan, setup=(prune_into_workspace(p), *plan.setup))
     (bound,) = _sparse_bounds(problem) or [STANDARD]
     return [Variant(plan, {"version": cusparselt.version()}, bound)]
@@ -79,7 +83,7 @@ def _cusparselt(problem: Gemm, device: Device) -> Sequence[Variant]:
 def _dense(problem: Gemm, device: Device) -> Sequence[Variant]:
     """cuBLASLt on the pruned operand, zeros and all."""
     p = problem.product
-    start = round_up(p.a.tensor.span_bytes, 1024)
+    start = _after_pruned(p)
 
     def call(
         run: Callable[[Mapping[str, int], int], None], at: Mapping[str, int], stream: int

@@ -27,13 +27,13 @@ def version() -> int:
     return int(library("cusparseLt").get_version(_handle()))
 
 
-def plan(product: Product, pruned_bytes: int) -> Plan:
+def plan(product: Product, free_from: int) -> Plan:
     """It expects the pruned operand, laid out as the whole one, at the start of the workspace."""
     p = product if product.by_row else product.flipped()
     if lack := _lacks(p):
         raise InstanceError(Status.UNSUPPORTED, f"cuSPARSELt has no {lack}")
     with refusal("cuSPARSELt", library("cusparseLt").cuSPARSELtError):
-        matmul = _Matmul(p, round_up(pruned_bytes, 1024))
+        matmul = _Matmul(p, free_from)
     return Plan((LibraryCall(matmul.run),), (LibraryCall(matmul.prepare),), matmul.workspace_bytes)
 
 

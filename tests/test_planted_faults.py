@@ -1,0 +1,81 @@
+"""The checker earns its trust: a small fault in each op's real kernel must be caught.
+
+Each case first passes unedited, so it is the fault that fails it.
+"""
+
+import pytest
+from planted import mutated
+
+GEMM = {"m": 72, "n": 136, "k": 200}
+SIMT, WGMMA = "simt_32x32x16_t4x4", "wgmma_64x64_pingpong_c1x1_s8"
+MMA, SPLIT = "mma_64x64_w32x32_k128_s4_v16", "wgmma_64x64_pingpong_k3_s8"
+TILES, ROWS = "tiles_r128_w128_t128_input", "rows_t128_r1_v1"
+SETUPS = {
+    "gemm": ("gemm", MMA, GEMM),
+    "split": ("gemm", SPLIT, GEMM),
+    "fused": ("gemm-fastgelu", WGMMA, GEMM),
+    "simt": ("gemm-fastgelu", SIMT, GEMM),
+    "spmm": ("spmm", WGMMA, GEMM),
+    "layernorm": ("layernorm", ROWS, {"m": 5, "n": 777}),
+    "gelu": ("gelu", "v16_t128_u1", {"n": 1001}),
+    "backward": ("gelu-backward", "v16_t128_u1", {"n": 1001}),
+    "transpose": ("transpose", TILES, {"shape": (131, 67)}),
+    "prune": ("prune", "v16_t128_u1", {"m": 12, "k": 208}),
+    "compress": ("compress", "v16_t128_u1", {"m": 12, "k": 208}),
+}
+FAULTS = [
+    ("gemm", "a dropped last step", "mma.cu", "ceil_div(p.k, TILE_K)", "p.k / TILE_K"),
+    ("gemm", "a wrong edge", "epilogue.cuh", "p.n - at.column)", "p.n - at.column - 1)"),
+    ("split", "a dropped part", "wgmma_split.cuh", "other = 0;", "other = 1;"),
+    ("split", "a missing barrier", "wgmma_split.cuh", "mbarrier_wait(barrier, 0);", ""),
+    ("fused", "a missing bias", "epilogue.cuh", "0.5f * p.alpha, bias_of(i)", "0.5f * p.alpha, 0"),
+    ("fused", "swapped indices", "wgmma_store.cuh", "[i / 4][i % 2]", "[i / 4][1 - i % 2]"),
+    ("simt", "a missing barrier", "simt.cu", "__syncthreads();", ""),
+    ("spmm", "a dropped last step", "wgmma_ring.cuh", "ceil_div(p.k, TILE_K)", "p.k / TILE_K"),
+    ("spmm", "swapped indices", "wgmma.cu", "* 16, slice)", "* 16, 1 - slice)"),
+    ("layernorm", "an unbiased variance", "layernorm.cu", "/ p.n + p.eps", "/ (p.n - 1) + p.eps"),
+    ("layernorm", "a missing beta", "layernorm.cu", "scale[i], shift[i]", "scale[i], 0"),
+    ("layernorm", "a missing barrier", "layernorm.cu", "__syncthreads();", ""),
+    ("gelu", "a wrong edge", "gelu.cu", "at < p.n", "at < p.n - 1"),
+    ("gelu", "a factor 0.2% off", "gelu.cu", "0.5f * values", "0.501f * values"),
+    ("backward", "swapped indices", "gelu.cu", "gradients[i] *", "gradients[N - 1 - i] *"),
+    ("transpose", "a wrong edge", "tiles.cu", "j < p.row_count", "j <= p.row_count"),
+    ("transpose", "a missing barrier", "tiles.cu", "__syncthreads();", ""),
+    ("transpose", "swapped indices", "tiles.cu", "run.set(j, tile", "run.set(j ^ 1, tile"),
+    ("prune", "a wrong edge", "patches.cu", "corner(i).row < p.rows", "corner(i).row < p.rows - 1"),
+    ("compress", "swapped indices", "patches.cu", "<< index % 2 * 4", "<< (index + 1) % 2 * 4"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("setup", "fault", "file", "old", "new"), FAULTS, ids=[f"{f[0]}: {f[1]}" for f in FAULTS]
+)
+def test_it_is_caught(profile, tmp_path, setup, fault, file, old, new):
+    op, instance, flags = SETUPS[setup]
+    # A GPU may run a race without a sign.
+    flags = {**flags, "backend": "emulator" if "barrier" in fault else "auto"}
+    sound = profile(op, instance=instance, **flags)
+    if not sound.tested:
+        pytest.skip("wgmma needs Hopper")
+    faulty = profile(mutated(op, instance, tmp_path, file, old, new), **flags)
+    assert not sound.failures
+    assert faulty.instances[0].status in ("wrong", "crash"), faulty.instances[0].reason
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("op", "flags", "vendor"),
+    [
+        ("gemm", GEMM, "cublaslt"),
+        ("gemm-fastgelu", GEMM, "cublaslt"),
+        ("spmm", {"m": 128, "n": 128, "k": 256}, "cusparselt"),
+        ("transpose", {"shape": (131, 67), "dtype": "fp32"}, "geam"),
+        ("layernorm", {"m": 5, "n": 777, "baseline": "torch"}, "torch"),
+        ("gelu", {"n": 1001, "baseline": "torch"}, "torch"),
+        ("gelu-backward", {"n": 1001, "baseline": "torch"}, "torch"),
+    ],
+)
+def test_the_vendors_kernels_pass(profile, op, flags, vendor):
+    pytest.importorskip("torch" if vendor == "torch" else "nvmath")
+    record = profile(op, sample=1, baselines=True, **flags)
+    assert record.baseline(vendor).status == "ok", record.baseline(vendor).reason
