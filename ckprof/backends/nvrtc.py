@@ -22,16 +22,19 @@ _PAST_A_LIMIT = re.compile(r"uses too much \w+ data.*")
 # NVRTC has none of the host's headers. Kernels include these for little more than this.
 _INTEGERS = "".join(
     f"typedef signed {name} int{bits}_t; typedef unsigned {name} uint{bits}_t;\n"
-    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
+    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"), ("ptr", "long"))
 )
+_CONSTANTS = {
+    "float": "FLT_MAX=3.402823466e38f FLT_MIN=1.175494351e-38f FLT_EPSILON=1.192092896e-7f "
+    "DBL_MAX=1.7976931348623157e308 DBL_MIN=2.2250738585072014e-308 DBL_EPSILON=0x1p-52",
+    "limits": "INT_MAX=2147483647 INT_MIN=(-2147483647-1) UINT_MAX=4294967295u",
+    "math": "INFINITY=__int_as_float(0x7f800000) NAN=__int_as_float(-1) M_PI=3.141592653589793",
+    **dict.fromkeys(["stdint", "stdio", "stdlib", "stddef", "assert"], ""),
+}
 _HOST_HEADERS = {
-    header: text
-    for name, text in {
-        "stdint": _INTEGERS + "typedef long intptr_t; typedef unsigned long uintptr_t;\n",
-        "float": "#define FLT_MAX 3.402823466e38f\n#define DBL_MAX 1.7976931348623157e308\n",
-        "math": "#define INFINITY __int_as_float(0x7f800000)\n#define NAN __int_as_float(-1)\n",
-        **dict.fromkeys(["stdio", "stddef", "assert"], ""),
-    }.items()
+    header: _INTEGERS * (name == "stdint")
+    + "".join(f"#define {each.replace('=', ' ')}\n" for each in constants.split())
+    for name, constants in _CONSTANTS.items()
     for header in (f"{name}.h", f"c{name}")
 }
 

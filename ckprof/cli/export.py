@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ckprof.cli.flags import FILE, flags_for, given
+from ckprof.cli.flags import FILE, flags_of, given
 from ckprof.cli.groups import OnDemand
 from ckprof.core.device import HOPPER, Device, most_multiprocessors
 from ckprof.core.errors import CkprofError, MachineError, UsageError
@@ -38,11 +38,10 @@ _FLAGS = (
 
 def _command(word: str) -> click.Command:
     op = resolve(word)
-    options = [*op.problem.options().values(), *(Settings.options()[name] for name in _SETTINGS)]
     return click.Command(
         op.name,
         callback=lambda **values: _export(op, values),
-        params=[*_FLAGS, *flags_for(options)],
+        params=[*_FLAGS, *flags_of(op, _SETTINGS)],
         help=f"Export the winner of {op.name}.",
         epilog=f"\b\nExample: ckprof export {word} {op.example} -o winner.cu",
     )

@@ -9,6 +9,7 @@ import click
 from ckprof.core.op import Op, Problem
 from ckprof.core.options import Option, Options
 from ckprof.core.problems import expand
+from ckprof.core.settings import Settings
 from ckprof.core.values import Choice, Switch
 
 FILE = click.Path(readable=False, path_type=Path)  # which the shell completes
@@ -17,6 +18,11 @@ FILE = click.Path(readable=False, path_type=Path)  # which the shell completes
 def flags_for(options: Iterable[Option]) -> list[click.Parameter]:
     """Values stay text, and absent ones None: the options' own kinds convert them."""
     return [_flag(option) for option in options]
+
+
+def flags_of(op: Op[Any], settings: Iterable[str]) -> list[click.Parameter]:
+    """Its problem's, and those of the named settings."""
+    return flags_for([*op.problem.options().values(), *(Settings.options()[s] for s in settings)])
 
 
 def _flag(option: Option) -> click.Option:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ckprof import ops
-from ckprof.cli.flags import flags_for, given, problems_from
+from ckprof.cli.flags import flags_of, given, problems_from
 from ckprof.cli.groups import OnDemand
 from ckprof.core.device import HOPPER
 from ckprof.core.op import Op, Problem
@@ -21,11 +21,10 @@ _SETTINGS = ("arch", "param_mask", "instance_index", "instance", "where")
 
 def _command(word: str) -> click.Command:
     op = resolve(word)
-    options = [*op.problem.options().values(), *(Settings.options()[name] for name in _SETTINGS)]
     return click.Command(
         op.name,
         callback=lambda **values: _list_op(op, values),
-        params=flags_for(options),
+        params=flags_of(op, _SETTINGS),
         help=f"The instances and problems of {op.name}.",
         epilog=f"\b\nExample: ckprof list {word} {op.example}",
     )

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ckprof import ops
-from ckprof.cli.flags import flags_for, given, problems_from
+from ckprof.cli.flags import flags_of, given, problems_from
 from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.op import Op
 from ckprof.core.problems import masked
@@ -33,10 +33,7 @@ def command_for(op: Op[Any]) -> click.Command:
     return click.Command(
         op.name,
         callback=profile,
-        params=[
-            *flags_for([*op.problem.options().values(), *Settings.options().values()]),
-            *OUTPUT_FLAGS,
-        ],
-        help=f"{ops.summaries().get(op.name, op.name)}\n\n{_SIZES_HELP}",
+        params=[*flags_of(op, Settings.options()), *OUTPUT_FLAGS],
+        help=f"{ops.summaries().get(op.name, 'A kernel of your own.')}\n\n{_SIZES_HELP}",
         epilog=f"\b\nExample: ckprof {' '.join(op.command or [op.name])} {op.example}",
     )

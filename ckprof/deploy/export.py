@@ -20,6 +20,12 @@ MARK = "// Exported by ckprof"
 
 _TEMPLATE = Path(__file__).with_name("export.cu.in")
 _SYSTEM_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"].*$', re.MULTILINE)
+_HOPPER_ALONE = """\
+// -arch=sm_90a also makes code for other GPUs, which lack these instructions. There it traps.
+#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define volatile(...) ("trap;")
+#endif
+"""
 _C_TYPES = {"f4": "float", "f8": "double", "b1": "bool"}
 
 
@@ -91,6 +97,8 @@ def _enclosed(kernel: Kernel, text: str, space: str) -> str:
     """Each kernel has a namespace and its macros to itself, and no symbol that could clash."""
     body = re.sub(r"^#line .*\n", "", _SYSTEM_INCLUDE.sub("", text), flags=re.MULTILINE)
     body = re.sub(r'extern\s*"C"', 'extern "C++"', body)
+    if "wgmma.mma_async" in body:
+        body = _HOPPER_ALONE + body
     macros = dict.fromkeys(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", body, re.MULTILINE))
     entry = f"static const void* ckprof_entry() {{ return (const void*){kernel.entry}; }}\n"
     undefined = "".join(f"#undef {macro}\n" for macro in macros)

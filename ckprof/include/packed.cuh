@@ -83,11 +83,6 @@ template <class T> DEVICE float load_float(const T* from) {
   return x[0];
 }
 
-template <class T> DEVICE void store_float(T* to, float value) {
-  const float x[1] = {value};
-  store(to, pack<T>(x));
-}
-
 template <int N, class T> DEVICE bool fits_one_access(const T* at, int valid) {
   return valid >= N && reinterpret_cast<u64>(at) % alignof(Packed<T, N>) == 0;
 }

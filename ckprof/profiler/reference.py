@@ -1,4 +1,4 @@
-"""The host's float64 reference, moved to the device chunk by chunk as float32."""
+"""The host's float64 reference, moved to the device chunk by chunk."""
 
 import itertools
 from collections import Counter

@@ -11,5 +11,6 @@ extern "C" __global__ void naive_gemm(f16* d, const f16* a, const f16* b, int n,
     sum += load_float(a + i64(row) * k + i) * load_float(b + i64(i) * n + column);
     if (PLANTED == Fault::half_sums) sum = unpack_pair<f16>(pack_pair<f16>(sum, 0)).x;
   }
-  store_float(d + row * n + column, PLANTED == Fault::zeros ? 0 : sum);
+  const float result[] = {PLANTED == Fault::zeros ? 0 : sum};
+  store(d + row * n + column, pack<f16>(result));
 }

@@ -1,4 +1,4 @@
-// The common part of cuda_fp16.h and cuda_bf16.h, for users' kernels. Arithmetic rounds once, from float.
+// The common part of cuda_fp16.h, cuda_bf16.h and math.h, for users' kernels.
 #pragma once
 
 namespace emu {
@@ -41,3 +41,4 @@ using nv_bfloat16 = __nv_bfloat16;
 
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
+#define M_PI 3.141592653589793

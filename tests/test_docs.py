@@ -1,0 +1,97 @@
+"""The manual's commands and snippets run as written, on a sample of their instances."""
+
+import re
+import shlex
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import ckprof as api
+from ckprof.backends.cuda.driver import why_no_gpu
+from ckprof.sweep.cases import read_sweeps
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS_ELSE = ("--scheduler", "spmm_gtest", "NAME", "--backend cuda")
+
+
+def blocks(language):
+    found = (re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text()) for page in PAGES)
+    return [block for page in found for block in page]
+
+
+def commands():
+    lines = (part for block in blocks("sh") for part in re.split(r"\n|&&", block))
+    return [
+        shlex.join(words[1:])
+        for x in lines
+        if (words := shlex.split(x, comments=True))[:1] == ["ckprof"]
+    ]
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """The files that the pages speak of."""
+    for name in "configs", "examples", "results":
+        (tmp_path / name).symlink_to(ROOT / name)
+    shutil.copy(ROOT / "examples" / "axpy.cu", tmp_path)
+    shutil.copy(ROOT / "tests" / "data" / "tunableop_untuned0.csv", tmp_path)
+    for name in "main.jsonl", "branch.jsonl":
+        shutil.copy(ROOT / "results" / "h100" / "headline.jsonl", tmp_path / name)
+    (tmp_path / "mine.yaml").write_text(next(b for b in blocks("yaml") if "axpy" in b))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("line", commands())
+def test_commands(ckprof, checkout, line):
+    words = shlex.split(line.replace("*.jsonl", "headline.jsonl"))
+    if any(each in line for each in NEEDS_ELSE):
+        words.append("--help")  # which still parses it
+    elif words[0] == "sweep":
+        words += ["--param-mask=4" if ".csv" in words[1] else "--param-mask=1", "--sample=1"]
+    elif words[0] not in ("list", "doctor", "compare", "report", "export"):
+        words += ["--param-mask=1", "--sample=1"]
+    done = ckprof("", *words)
+    tunes_to_export = words[0] == "export" and not re.search("--from|--instance", line)
+    if "--from" in words and "has changed since" in done.err:
+        pytest.skip("the kernels have changed since results/ was recorded")
+    assert done.status == (3 if tunes_to_export and why_no_gpu() else 0), done.err
+
+
+@pytest.mark.parametrize("snippet", blocks("python"), ids=lambda text: text.split("\n")[-2][:30])
+def test_snippets(checkout, monkeypatch, snippet):
+    code = compile(snippet, "snippet", "exec")
+    if "SLURM" in snippet:
+        pytest.skip("needs a Slurm cluster")
+    flags = {"instance": "simt_32x32*"}
+    if why_no_gpu():
+        flags["backend"] = "emulator"
+        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=np.ones))
+    for name in "profile", "autotune":
+        monkeypatch.setattr(api, name, partial(getattr(api, name), **flags))
+    exec(code, made := {})
+    assert "ckprof" in made
+
+
+def test_a_snippet_that_quotes_a_file_is_current():
+    assert any(block in (ROOT / "examples" / "axpy.py").read_text() for block in blocks("python"))
+
+
+def test_the_example_sweep_is_valid(sweep):
+    (text,) = (block for block in blocks("yaml") if block.startswith("name: nightly"))
+    assert len(read_sweeps([sweep(text)], {})) == 9
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        titles = re.findall(r"(?m)^#+ (.*)", text)
+        assert not anchor or anchor in (
+            re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
+        )
