@@ -4,7 +4,7 @@ name: sanitize
 defaults: {sample: 3, time: false, baselines: false}
 cases:
   - {op: gemm-fastgelu, m: 133, n: 200, k: 131, lda: 136, layout: NN, sample: 6}
-  - {op: gemm-fastgelu, m: 41, n: 136, k: 1000, instance: ["*_k3_*", "*two_pass", "*x48_*flip"], sample: 9}
+  - {op: gemm-fastgelu, m: 41, n: 136, k: 1000, instance: ["*_k3_*", "*_2pass_*", "*x48_*flip"], sample: 9}
   - {op: gemm, m: 35, n: 603, k: 601, dtype: [fp16, int8], instance: "*_repack", sample: 6}
   - {op: gemm, m: 2056, n: 2568, k: 136, instance: wgmma_128x256_coop_c2x1_s4}
   - {op: gemm, m: 127, n: 3, k: 129, layout: TT, beta: 1, batch_count: 2}

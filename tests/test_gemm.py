@@ -34,7 +34,7 @@ def supporters(op, arch=HOPPER, **flags):
     [
         ("wgmma_*_coop_c*", 264, 520, 584),
         ("wgmma_*_pingpong_c*", 264, 392, 456),
-        ("wgmma_*_k[0-9]_*", 40, 200, 1480),
+        ("wgmma_*_[k2][0-9p]*", 40, 200, 1480),
         ("wgmma_*_repack", 201, 267, 395),
         ("mma_*", 264, 264, 392),
         ("simt_*", 264, 136, 56),
@@ -62,13 +62,13 @@ def test_every_instance_is_legal_and_has_a_name_of_its_own():
     ],
 )
 def test_operands_that_wgmma_cannot_read_are_repacked(profile, flags):
-    chosen = ("wgmma_64x64_*_repack", "*_two_pass_repack", SMALL[-1])
+    chosen = ("wgmma_64x64_*_repack", "*_2pass_*_repack", SMALL[-1])
     record = profile(GEMM, instance=chosen, **flags)
     assert len(record.tested) == (3 if record.device["arch"] == HOPPER else 1)
     assert not record.failures, record.failures
 
 
-@pytest.mark.parametrize("instance", ["wgmma_64x64_pingpong_k3_s8", "wgmma_64x64_*_two_pass"])
+@pytest.mark.parametrize("instance", ["wgmma_64x64_pingpong_k3_s8", "wgmma_64x64_*_2pass_*"])
 def test_a_split_sum_gives_the_same_bits_every_time(compute, profile, instance):
     flags = {"m": 8, "n": 72, "k": 2000, "batch_count": 2, "instance": instance}
     if not profile(FUSED, **flags).tested:

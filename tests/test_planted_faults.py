@@ -9,7 +9,7 @@ from planted import mutated
 GEMM = {"m": 72, "n": 136, "k": 200}
 SIMT, WGMMA = "simt_32x32x16_t4x4", "wgmma_64x64_pingpong_c1x1_s8"
 MMA, SPLIT = "mma_64x64_w32x32_k128_s4_v16", "wgmma_64x64_pingpong_k3_s8"
-TILES, ROWS = "tiles_r128_w128_t128_input", "rows_t128_r1_v1"
+TILES, ROWS = "tiles_r128_w128_t256_input", "rows_t128_r1_v1"
 SETUPS = {
     "gemm": ("gemm", MMA, GEMM),
     "split": ("gemm", SPLIT, GEMM),

@@ -38,9 +38,9 @@ class Wgmma(Instance[Gemm]):
     def name(self) -> str:
         schedule = "pingpong" if self.schedule == "pingpong" else "coop"
         sharing = f"k{self.split_k}" if self.split_k > 1 else f"c{self.cluster_m}x{self.cluster_n}"
-        traits = (f"_{trait}" for trait in ("two_pass", "flip", "repack") if getattr(self, trait))
-        tile = f"{self.tile_m}x{self.tile_n}"
-        return f"wgmma_{tile}_{schedule}_{sharing}_s{self.stages}{''.join(traits)}"
+        sharing = "2pass" if self.two_pass else sharing
+        tile, traits = f"{self.tile_m}x{self.tile_n}", "_flip" * self.flip + "_repack" * self.repack
+        return f"wgmma_{tile}_{schedule}_{sharing}_s{self.stages}{traits}"
 
     @property
     def _sums(self) -> int:
