@@ -70,7 +70,7 @@ def exported(op: str, winner: Winner, device: Device, function: str, file: str) 
         ),
         buffers="\n".join(
             f'      {{"{t.name}", "{t.dtype}", {t.span}, {t.dtype.size}, {t.offset}, '
-            f"{t.scale!r}, {int(t.is_read)}, {int(t.is_written)}}},"
+            f"{t.scale!r}, {int(t.is_written)}}},"
             for t in tensors
         ),
         arguments="".join(f"buffers[{i}].data, " for i in range(len(tensors))),
