@@ -37,7 +37,10 @@ def profile(op: OpLike, /, **flags: Any) -> Record:
     if others:
         raise UsageError("profile takes one problem; call it for each, or run a sweep")
     with closing(Station()) as station:
-        return station.run(Task(0, found, problem, settings)).record
+        record = station.run(Task(0, found, problem, settings)).record
+    if not record.instances:
+        raise UsageError(f"no instance that supports {problem.label} passes the filters")
+    return record
 
 
 def autotune(
@@ -70,7 +73,7 @@ def autotune(
 
 def _read(op: Op[Any], flags: Mapping[str, Any]) -> tuple[dict[str, Sequence[Any]], Settings]:
     fields, known = op.problem.options(), Settings.options()
-    given = {name: value for name, value in flags.items() if value is not None}
+    given = {name: _as_flag(value) for name, value in flags.items() if value is not None}
     for name in given.keys() - fields.keys() - known.keys():
         raise UsageError(f"there is no option {name!r}; {suggest(name, [*fields, *known])}")
     axes: dict[str, Sequence[Any]] = {}
@@ -82,14 +85,16 @@ def _read(op: Op[Any], flags: Mapping[str, Any]) -> tuple[dict[str, Sequence[Any
         axes[name] = list(dict.fromkeys(each for v in values for each in fields[name].axis(v)))
         if not axes[name]:
             raise UsageError(f"{name} is an empty list")
-    chosen = {name: _as_flag(given[name]) for name in given.keys() & known.keys()}
+    chosen = {name: given[name] for name in given.keys() & known.keys()}
     settings = Settings.of(**chosen)
     check_filters(op, settings)
     return axes, settings
 
 
 def _as_flag(value: Any) -> Any:
-    """`where` and `load` may be dicts."""
+    """Types may be NumPy's or PyTorch's, and `where` and `load` may be dicts."""
+    if isinstance(value, type) or type(value).__name__ == "dtype":
+        return getattr(value, "__name__", str(value).removeprefix("torch."))
     if not isinstance(value, Mapping):
         return value
     lists = {k: v if isinstance(v, list | tuple) else [v] for k, v in value.items()}
@@ -119,7 +124,8 @@ def _open(settings: Settings, *, has_device: bool) -> tuple[Backend, Settings]:
 
 
 def _tuned(task: Task, station: Station, device: Device) -> Record:
-    request = task.op.name, task.problem.values(), task.settings.recorded()
+    space = task.op.space and task.op.space.axes  # a new value deserves a new tuning
+    request = task.op.name, space, task.problem.values(), task.settings.recorded()
     key = "winner", device.name, device.arch, json.dumps(request)
     if stored := cache.read(key):
         with suppress(Stale, ValueError, KeyError):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +33,7 @@ SIMT, SPLIT = "simt_32x32x16_t4x4", "wgmma_64x64_pingpong_k2_s8"
 
 @pytest.fixture(scope="module")
 def gemm():
-    return ckprof.autotune("gemm", m=[8, 40], instance=SIMT, **FLAGS)
+    return ckprof.autotune("gemm", m=[8, 40], dtype=np.float16, instance=SIMT, **FLAGS)
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def assert_product(d, a, b):
 @pytest.mark.parametrize("m", [8, 40, 1, 77, 0])
 def test_it_serves_measured_and_unmeasured_sizes(gemm, m):
     a, b, d = integers(m, 256), integers(64, 256), integers(m, 64)
-    assert_product(gemm(a, b), a, b)
+    assert_product(deepcopy(gemm)(a, b), a, b)
     assert gemm(-a, b=b, d=d) is d
     assert_product(d, -a, b)
 
@@ -156,7 +157,12 @@ def test_a_script_needs_no_main_guard(axpy):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"), [({"mm": 3}, "did you mean 'm'"), ({"m": [1, 2]}, "one problem")]
+    ("flags", "cause"),
+    [
+        ({"mm": 3}, "did you mean 'm'"),
+        ({"m": [1, 2]}, "one problem"),
+        ({"instance_index": 999}, "passes the filters"),
+    ],
 )
 def test_bad_keywords_are_refused(flags, cause):
     with pytest.raises(ckprof.UsageError, match=cause):

@@ -96,6 +96,11 @@ def test_the_default_tolerance_follows_the_type(profile, scale, dtype, c_type, e
     assert verdict(error, tolerance=error) == ["ok"]
 
 
+def test_a_parameter_may_be_a_type_called_t(profile, scale):
+    kernel = scale(SCALE.replace("TYPE", "T"), params={"SKIP": [0], "T": ["float"]})
+    assert statuses(profile(kernel.op)) == ["ok"]
+
+
 def test_zeros_do_not_pass_for_small_values(profile, scale):
     def arguments(n):
         tiny = In("fp32", n, adapt=lambda x: x * 1e-20)

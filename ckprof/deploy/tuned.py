@@ -60,6 +60,10 @@ class Tuned:
         """By the label of each measured problem, its instance's name."""
         return {winner.problem.label: winner.instance.name for winner in self._winners}
 
+    def __deepcopy__(self, _: object) -> "Tuned":
+        """For a module that holds one: it has no state to copy."""
+        return self
+
     def __repr__(self) -> str:
         return f"<{self._op.name}({', '.join(self._names)}): {self.winners}>"
 

@@ -64,7 +64,7 @@ class _Proposer:
         self._random = random.Random(settings.seed)
         self._untried: dict[str, Entry] | None = None  # where the space is listed
         if listed(op, settings):
-            entries = chosen_for(op, problem, arch, settings)
+            entries = chosen_for(op, problem, arch, replace(settings, sample=None))
             self._untried = {e.instance.name: e for e in entries if not e.reason}
         self._losses: dict[str, float] = {}
         self._trials: dict[str, Any] = {}

@@ -75,30 +75,30 @@ def lowered(name: str, value: Any) -> Argument:
     )
 
 
+# Its names are unlikely ones, as the user's macros are in force.
 _SIGNATURE = """#line 1 "arguments"
-namespace ckprof_signature {
-template <class T> struct Kind { static constexpr int IS = sizeof(T); };
-template <class T> struct Kind<T*> { static constexpr int IS = 0; };
-template <> struct Kind<float> { static constexpr int IS = -4; };
-template <> struct Kind<double> { static constexpr int IS = -8; };
-template <class Function> struct Of;
-template <class... Each> struct Of<void (*)(Each...)> {
-  static constexpr int COUNT_ = sizeof...(Each), KINDS_[] = {Kind<Each>::IS..., 0};
+template <class ckprof_t> constexpr int ckprof_kind = sizeof(ckprof_t);
+template <class ckprof_t> constexpr int ckprof_kind<ckprof_t*> = 0;
+template <> constexpr int ckprof_kind<float> = -4;
+template <> constexpr int ckprof_kind<double> = -8;
+template <class> struct ckprof_signature;
+template <class... ckprof_t> struct ckprof_signature<void (*)(ckprof_t...)> {
+  static constexpr int ckprof_count = sizeof...(ckprof_t);
+  static constexpr int ckprof_kinds[] = {ckprof_kind<ckprof_t>..., 0};
 };
-}
 """
 
 
 def signature_check(entry: str, arguments: Mapping[str, Argument]) -> str:
     """C++ that refuses arguments which the kernel would read as something else."""
-    of, count = f"ckprof_signature::Of<decltype(&{entry})>", len(arguments)
-    checks = [(f"{of}::COUNT_ == {count}", f"the kernel does not take {count} arguments")]
+    of, count = f"ckprof_signature<decltype(&{entry})>", len(arguments)
+    checks = [(f"{of}::ckprof_count == {count}", f"the kernel does not take {count} arguments")]
     for place, (name, value) in enumerate(arguments.items()):
         kind, what = 0, "a tensor"
         if isinstance(value, np.generic):
             kind = -value.itemsize if value.dtype in ("f4", "f8") else value.itemsize
             what = f"{value.dtype}: a NumPy scalar, such as numpy.int64({name}), sets its type"
-        condition = f"{of}::COUNT_ != {count} || {of}::KINDS_[{place}] == {kind}"
+        condition = f"{of}::ckprof_count != {count} || {of}::ckprof_kinds[{place}] == {kind}"
         checks.append((condition, f"parameter {place + 1} does not fit {name}, which is {what}"))
     asserts = (f'static_assert({condition}, "{message}");\n' for condition, message in checks)
     return _SIGNATURE + "".join(asserts)

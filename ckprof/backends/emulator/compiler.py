@@ -61,7 +61,7 @@ def build_kernel(kernel: Kernel) -> bytes:
     )
     if kernel.foreign:
         body = flatten((_TWINS / "halves.h",), _TWINS) + _PROVIDED.sub("", body)
-    entry = f'extern "C" void emu_entry(void** each) {{ emu::call({kernel.entry}, each); }}\n'
+    entry = f'extern "C" void emu_entry(void** emu_all) {{ emu::call({kernel.entry}, emu_all); }}\n'
     text = flatten((_TWINS / "prelude.h",), _TWINS) + body + entry
     try:
         return _build(text, _KERNEL_FLAGS if kernel.trusted else (*_KERNEL_FLAGS, _WATCHED))
