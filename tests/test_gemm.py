@@ -77,6 +77,15 @@ def test_a_split_sum_gives_the_same_bits_every_time(compute, profile, instance):
     assert once.tobytes() == again.tobytes()
 
 
+@pytest.mark.parametrize(("m", "n"), [(250, 552), (380, 760), (700, 760)])
+def test_the_second_pass_adds_outputs_of_any_size(profile, m, n):
+    # Four warps, two and one share each output's parts.
+    record = profile(FUSED, m=m, n=n, k=328, beta=1, instance="wgmma_128x128_*_2pass_*")
+    if record.device["arch"] != HOPPER:
+        pytest.skip("wgmma needs Hopper")
+    assert_passes(record, "wgmma")
+
+
 @pytest.mark.parametrize(
     ("dtype", "layout"), [("fp16", "NT"), ("fp16", "TN"), ("bf16", "TT"), ("bf16", "NN")]
 )

@@ -29,13 +29,13 @@ template <class Sum, int COUNT> DEVICE void wgmma_claim(Sum (&d)[COUNT]) {
 #define REGISTERS_96(X) REGISTERS_80(X) X(40) X(41) X(42) X(43) X(44) X(45) X(46) X(47)
 #define REGISTERS_112(X) REGISTERS_96(X) X(48) X(49) X(50) X(51) X(52) X(53) X(54) X(55)
 #define REGISTERS_128(X) REGISTERS_112(X) X(56) X(57) X(58) X(59) X(60) X(61) X(62) X(63)
-#define REGISTERS_160(X) REGISTERS_128(X) X(64) X(65) X(66) X(67) X(68) X(69) X(70) X(71) X(72) \
-  X(73) X(74) X(75) X(76) X(77) X(78) X(79)
-#define REGISTERS_192(X) REGISTERS_160(X) X(80) X(81) X(82) X(83) X(84) X(85) X(86) X(87) X(88) \
-  X(89) X(90) X(91) X(92) X(93) X(94) X(95)
-#define REGISTERS_256(X) REGISTERS_192(X) X(96) X(97) X(98) X(99) X(100) X(101) X(102) X(103) X(104) \
-  X(105) X(106) X(107) X(108) X(109) X(110) X(111) X(112) X(113) X(114) X(115) X(116) X(117) X(118) \
-  X(119) X(120) X(121) X(122) X(123) X(124) X(125) X(126) X(127)
+#define REGISTERS_144(X) REGISTERS_128(X) X(64) X(65) X(66) X(67) X(68) X(69) X(70) X(71)
+#define REGISTERS_160(X) REGISTERS_144(X) X(72) X(73) X(74) X(75) X(76) X(77) X(78) X(79)
+#define REGISTERS_192(X) REGISTERS_160(X) X(80) X(81) X(82) X(83) X(84) X(85) X(86) X(87) X(88) X(89) X(90) \
+  X(91) X(92) X(93) X(94) X(95)
+#define REGISTERS_208(X) REGISTERS_192(X) X(96) X(97) X(98) X(99) X(100) X(101) X(102) X(103)
+#define REGISTERS_256(X) REGISTERS_208(X) X(104) X(105) X(106) X(107) X(108) X(109) X(110) X(111) X(112) \
+  X(113) X(114) X(115) X(116) X(117) X(118) X(119) X(120) X(121) X(122) X(123) X(124) X(125) X(126) X(127)
 #define PLACEHOLDER(i) ", %" #i
 #define OPERAND_f(i) , "+f"(d[i])
 #define OPERAND_r(i) , "+r"(d[i])
@@ -73,7 +73,8 @@ template <class Sum, int COUNT> DEVICE void wgmma_claim(Sum (&d)[COUNT]) {
 // A sparse a holds the two of every four that `metadata` places, and b is twice as deep.
 template <class T, bool K_MAJOR_A, bool K_MAJOR_B, bool IS_SPARSE, int COUNT>
 DEVICE void wgmma(SumOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumulate) {
-  static_assert(COUNT % (COUNT > 64 ? 16 : 8) == 0 && COUNT != 112 && COUNT <= 128, "this n is not listed");
+  static_assert((COUNT % 8 == 0 && COUNT <= 80) || COUNT == 96 || COUNT == 104 || COUNT == 128,
+                "this n is not listed");
   WGMMA_FOR(16, "%8, %9", ", %10", "%11", ", %12, %13")
   WGMMA_FOR(32, "%16, %17", ", %18", "%19", ", %20, %21")
   WGMMA_FOR(48, "%24, %25", ", %26", "%27", ", %28, %29")
@@ -82,8 +83,10 @@ DEVICE void wgmma(SumOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumul
   WGMMA_FOR(96, "%48, %49", ", %50", "%51", ", %52, %53")
   WGMMA_FOR(112, "%56, %57", ", %58", "%59", ", %60, %61")
   WGMMA_FOR(128, "%64, %65", ", %66", "%67", ", %68, %69")
+  WGMMA_FOR(144, "%72, %73", ", %74", "%75", ", %76, %77")
   WGMMA_FOR(160, "%80, %81", ", %82", "%83", ", %84, %85")
   WGMMA_FOR(192, "%96, %97", ", %98", "%99", ", %100, %101")
+  WGMMA_FOR(208, "%104, %105", ", %106", "%107", ", %108, %109")
   WGMMA_FOR(256, "%128, %129", ", %130", "%131", ", %132, %133")
 }
 

@@ -2,12 +2,14 @@
 #include "epilogue.cuh"
 #include "ptx/hopper.cuh"
 
-// `partials` is parts x batches x m x n, with rows padded to whole runs of four. A block has 32
-// runs, and its warps share out the parts.
-extern "C" __global__ void __launch_bounds__(32 * WARPS) add_parts(const Product p, const Sum* partials, int parts) {
+// `partials` is parts x batches x m x n, with rows padded to whole runs of four. A warp has 32
+// runs, whose parts it shares out among `sharers` neighbouring warps.
+extern "C" __global__ void __launch_bounds__(32 * WARPS)
+add_parts(const Product p, const Sum* partials, int parts, int sharers) {
   __shared__ Packed<Sum, 4> of_warp[WARPS][32];
   const u32 across = ceil_div(p.n, 4), runs = across * p.m * p.batches;
-  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, index = blockIdx.x * 32 + lane;
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, share = warp % sharers;
+  const u32 index = (blockIdx.x * WARPS + warp) / sharers * 32 + lane;
   Sum sums[4] = {};
   auto add = [&](Packed<Sum, 4> packed) {
     Sum partial[4];
@@ -18,12 +20,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) add_parts(const Product
   wait_for_earlier_kernels();
   admit_next_kernel();
 #pragma unroll 4
-  for (int part = warp; index < runs && part < parts; part += WARPS) add(load<4>(partials + (u64(part) * runs + index) * 4));
+  for (int part = share; index < runs && part < parts; part += sharers) add(load<4>(partials + (u64(part) * runs + index) * 4));
   of_warp[warp][lane] = pack<Sum>(sums);
   __syncthreads();
-  if (warp || index >= runs) return;
+  if (share || index >= runs) return;
 #pragma unroll
-  for (int other = 1; other < WARPS; ++other) add(of_warp[other][lane]);
+  for (int other = 1; other < WARPS; ++other) {
+    if (other < sharers) add(of_warp[warp + other][lane]);
+  }
   const Origin at = {int(index / across / p.m), int(index / across % p.m), int(index % across * 4)};
   Run<4> run;
   run.fetch_bias(p, at);

@@ -11,6 +11,7 @@ from ckprof.ops.matmul.product import Matrix, Product
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _RUN, _WARPS = 4, 8
+_ENOUGH_WARPS = 4096  # to keep the L2 busy
 
 
 def passes(p: Product, parts: int) -> tuple[Product, Launch]:
@@ -19,6 +20,8 @@ def passes(p: Product, parts: int) -> tuple[Product, Launch]:
     partials = Tensor(WORKSPACE, sums, (parts * p.batches, p.m, round_up(p.n, _RUN)))
     raw = replace(p, d=Matrix(partials), alpha=1.0, c=None, bias=None, activation=Activation())
     kernel = p.kernel(_SOURCE, "add_parts", warps=_WARPS)
-    grid = (ceil_div(partials.count // parts, _RUN * 32),)
-    arguments = p.argument, Pointer(WORKSPACE), parts
+    warps = ceil_div(partials.count // parts, _RUN * 32)
+    sharers = next((n for n in (1, 2, 4) if warps * n >= _ENOUGH_WARPS), _WARPS)
+    grid = (ceil_div(warps * sharers, _WARPS),)
+    arguments = p.argument, Pointer(WORKSPACE), parts, sharers
     return raw, Launch(kernel, grid, (32 * _WARPS,), arguments, overlaps=True)

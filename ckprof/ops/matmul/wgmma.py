@@ -48,12 +48,21 @@ class Wgmma(Instance[Gemm]):
         return self.tile_m * self.tile_n // (128 if self.schedule == "pingpong" else 256)
 
     @property
+    def _sharers(self) -> int:
+        """The blocks that fetch one operand together."""
+        return self.cluster_m * self.cluster_n
+
+    def _tiles(self, p: Product) -> int:
+        """With those that only fill up a cluster."""
+        return p.tiles(self.tile_m * self.cluster_m, self.tile_n * self.cluster_n) * self._sharers
+
+    @property
     def is_legal(self) -> bool:
-        sharings = self.cluster_m * self.cluster_n - 1 + (self.split_k > 1) + self.two_pass
+        sharings = self.cluster_m > 1, self.cluster_n > 1, self.split_k > 1, self.two_pass
         return (
             self.tile_m % (64 if self.schedule == "pingpong" else 128) == 0
             and self._sums <= _MAX_SUMS
-            and sharings <= 1
+            and sum(sharings) <= 1
             and not (self.two_pass and self.flip)
         )
 
@@ -78,13 +87,15 @@ class Wgmma(Instance[Gemm]):
 
     def _misfit(self, p: Product) -> str | None:
         """Instances for small problems stay out of large ones, which keeps tuning quick."""
-        tiles, parts = p.tiles(self.tile_m, self.tile_n), 4 if self.two_pass else self.split_k
+        tiles, parts = self._tiles(p), 3 if self.two_pass else self.split_k
         if parts > 1 and tiles * parts > _MULTIPROCESSORS:
             return "its tiles, once split, would be more than the GPU runs at a time"
         if _steps(p) < parts:
             return "k is too short to split so many ways"
-        if self.tile_n < 128 and tiles > 4 * _MULTIPROCESSORS:
-            return "its tiles are too small for so large a problem"
+        if self._sharers > 2 and tiles > _MULTIPROCESSORS:
+            return "clusters of four leave multiprocessors idle, and this problem needs them all"
+        if (self.tile_n < 128 or self.flip) and tiles > 4 * _MULTIPROCESSORS:
+            return "its tiles are meant for a smaller problem"
         return None
 
     def _product(self, problem: Gemm) -> Product:
@@ -96,7 +107,7 @@ class Wgmma(Instance[Gemm]):
             return p.plan(self._launch(p, device, parts, 0, 0))
         second_pass: list[Launch] = []
         if self.two_pass:
-            parts = min(_MULTIPROCESSORS // p.tiles(self.tile_m, self.tile_n), _steps(p) // 2)
+            parts = min(_MULTIPROCESSORS // self._tiles(p), ceil_div(_steps(p), 2))
             p, *second_pass = two_pass.passes(p, parts)
             used = round_up(p.d.tensor.nbytes, _LINE)
         a = readable(p.a, k_major=not p.a.transposed, start=used)
@@ -135,12 +146,10 @@ class Wgmma(Instance[Gemm]):
         b = _tensor_map(p.b.tensor, b_box, b_start)
         d = b if warps_store else _tensor_map(p.d.tensor, d_box, 0)  # then any map will do
 
-        rows, columns = self.tile_m * self.cluster_m, self.tile_n * self.cluster_n
-        cluster = self.cluster_m * self.cluster_n * self.split_k
-        blocks = p.tiles(rows, columns) * self.cluster_m * self.cluster_n * parts
+        cluster, blocks = self._sharers * self.split_k, self._tiles(p) * parts
         if parts == 1:
             blocks = min(blocks, device.multiprocessors // cluster * cluster)
-        arguments = a, b, d, p.argument, p.band(columns), parts
+        arguments = a, b, d, p.argument, p.band(self.tile_n * self.cluster_n), parts
         return Launch(kernel, (blocks,), (384,), arguments, shared_bytes, cluster, overlaps=True)
 
 

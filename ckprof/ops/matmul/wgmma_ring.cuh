@@ -1,7 +1,7 @@
 // The ring of STAGES buffers between the thread that fetches and the warps that multiply.
 //
-// A cluster of two blocks takes neighbouring tiles; each block fetches half of the operand that
-// they share, for both. A SPARSE a arrives as whole slabs, with its metadata. Rows of a dense
+// A cluster's blocks take neighbouring tiles; each fetches its share of the operand that they have
+// in common, for all. A SPARSE a arrives as whole slabs, with its metadata. Rows of a dense
 // operand must start on multiples of 16 bytes.
 #pragma once
 #include "wgmma_store.cuh"
@@ -90,18 +90,19 @@ using SourceOfA = Either<SPARSE, Compressed, TensorMap>;
 
 // The tiles that fall to this block, and its steps along k. A cluster's last tile may lie wholly
 // outside d. Under SPLIT_K, `parts` blocks have one tile between them, and share out its steps.
+// Where they meet in the workspace, neighbouring blocks take the same steps, to read the same operands.
 struct Work {
   TileOrder<TILE_M * CLUSTER_M, TILE_N * CLUSTER_N> order;
   u32 total, parts, part, first_step, steps;
 
   DEVICE Work(const Product& p, int band, int splits)
       : order(p, band), total(order.tiles_per_batch() * p.batches), parts(SPLIT_K ? splits : 1),
-        part(blockIdx.x % parts) {
+        part(SPLIT_K == IN_WORKSPACE ? blockIdx.x / total : blockIdx.x % parts) {
     const u32 all = ceil_div(p.k, TILE_K), each = all / parts, over = all % parts;
     first_step = each * part + min(part, over), steps = each + (part < over);
   }
 
-  DEVICE u32 first() const { return blockIdx.x / (CLUSTER * parts); }
+  DEVICE u32 first() const { return SPLIT_K == IN_WORKSPACE ? blockIdx.x % total : blockIdx.x / (CLUSTER * parts); }
   DEVICE u32 stride() const { return SPLIT_K ? total : gridDim.x / CLUSTER; }
   DEVICE Origin operator[](u32 index) const {
     const Origin cluster = order[index];
@@ -130,7 +131,7 @@ DEVICE void produce(const Product& p, const Work& work, Shared& shared, const So
       B::fetch(stage + B_OFFSET, b, b_batch, tile.column, step, full);
     }
   }
-  // The block has to outlive the other's signals to it.
+  // The block has to outlive the others' signals to it.
 #pragma unroll 1
   for (int i = 0; CLUSTER > 1 && i < STAGES; ++i, slot.next()) {
     mbarrier_wait(address_of(&shared.empty[slot.stage]), slot.parity ^ 1);
