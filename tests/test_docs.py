@@ -50,6 +50,8 @@ def checkout(tmp_path, monkeypatch):
 @pytest.mark.parametrize("line", commands())
 def test_commands(ckprof, checkout, line):
     words = shlex.split(line.replace("*.jsonl", "headline.jsonl"))
+    if "--budget" in words:
+        pytest.importorskip("optuna", reason="needs the search extra")
     if any(each in line for each in NEEDS_ELSE):
         words.append("--help")  # which still parses it
     elif words[0] == "sweep":

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -190,6 +191,10 @@ def test_a_package_adds_an_op_through_an_entry_point(tmp_path):
     assert done.returncode == 0 and json.loads(done.stdout)["op"] == "update"
 
 
+searches = pytest.mark.skipif(not find_spec("optuna"), reason="needs the search extra")
+
+
+@searches
 def test_a_space_too_large_to_list_is_searched_or_narrowed(profile, scale):
     axes = {"SKIP": [0], **{name: range(1000) for name in "ABC"}}
     op = scale(params=axes, constraints=lambda A, B: A < B).op
@@ -202,11 +207,13 @@ def test_a_space_too_large_to_list_is_searched_or_narrowed(profile, scale):
     assert [result.name for result in profile(op, instance=name).instances] == [name]
 
 
+@searches
 def test_a_search_ends_with_its_budget_or_its_space(profile, scale):
     assert statuses(profile(scale(params={"SKIP": [0, 1]}).op, budget="1h")) == ["ok", "wrong"]
     assert 4 <= len(profile(scale(params={"SKIP": range(500)}).op, budget="0.01s").instances) <= 32
 
 
+@searches
 def test_the_search_learns_where_the_fast_instances_are(scale):
     def run(job):
         instances = (entry.instance for entry in job.entries)
