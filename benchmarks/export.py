@@ -19,7 +19,7 @@ from ckprof.core.op import Baseline, Variant
 from ckprof.core.plan import LibraryCall, Plan
 
 M, N, K = 49152, 3072, 768
-RECORDS = Path(__file__).parents[1] / "results" / "h100" / "gemm.jsonl"
+HEADLINE = Path(__file__).parents[1] / "results" / "h100" / "headline.jsonl"
 
 
 def launch(library, at, stream):
@@ -37,12 +37,12 @@ def variants(library, problem, device):
 def main(records):
     with tempfile.TemporaryDirectory() as folder:
         source, library = f"{folder}/ffn.cu", f"{folder}/ffn.so"
-        export = [*f"export gemm-fastgelu --m {M} --n {N} --from".split(), records, "-o", source]
+        export = ["export", "gemm-fastgelu", "--from", records, "-o", source]
         subprocess.run([sys.executable, "-m", "ckprof", *export], check=True)
         flags = "-std=c++17 -gencode arch=compute_90a,code=sm_90a -shared -Xcompiler=-fPIC"
         subprocess.run(["nvcc", *flags.split(), source, "-o", library], check=True)
 
-        tuned = ckprof.autotune("gemm-fastgelu", m=M, n=N, results=records)
+        tuned = ckprof.autotune("gemm-fastgelu", results=records)
         random = cupy.random.default_rng(0)
         shapes = {"a": (M, K), "b": (K, N), "bias": N, "d": (M, N)}
         arrays = {
@@ -60,4 +60,4 @@ def main(records):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else str(RECORDS))
+    main(sys.argv[1] if sys.argv[1:] else str(HEADLINE))

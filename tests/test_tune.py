@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import textwrap
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -191,11 +190,8 @@ def test_a_package_adds_an_op_through_an_entry_point(tmp_path):
     assert done.returncode == 0 and json.loads(done.stdout)["op"] == "update"
 
 
-searches = pytest.mark.skipif(not find_spec("optuna"), reason="needs the search extra")
-
-
-@searches
 def test_a_space_too_large_to_list_is_searched_or_narrowed(profile, scale):
+    pytest.importorskip("optuna", reason="needs the search extra")
     axes = {"SKIP": [0], **{name: range(1000) for name in "ABC"}}
     op = scale(params=axes, constraints=lambda A, B: A < B).op
     with pytest.raises(UsageError, match=r"1,000,000,000 combinations.*--budget"):
@@ -207,14 +203,15 @@ def test_a_space_too_large_to_list_is_searched_or_narrowed(profile, scale):
     assert [result.name for result in profile(op, instance=name).instances] == [name]
 
 
-@searches
 def test_a_search_ends_with_its_budget_or_its_space(profile, scale):
+    pytest.importorskip("optuna", reason="needs the search extra")
     assert statuses(profile(scale(params={"SKIP": [0, 1]}).op, budget="1h")) == ["ok", "wrong"]
     assert 4 <= len(profile(scale(params={"SKIP": range(500)}).op, budget="0.01s").instances) <= 32
 
 
-@searches
 def test_the_search_learns_where_the_fast_instances_are(scale):
+    pytest.importorskip("optuna", reason="needs the search extra")
+
     def run(job):
         instances = (entry.instance for entry in job.entries)
         times = {i.name: 1 + abs(i.params["A"] - 700) + abs(i.params["B"] - 90) for i in instances}
