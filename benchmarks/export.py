@@ -16,7 +16,7 @@ import cupy
 import ckprof
 from ckprof import ops
 from ckprof.core.op import Baseline, Variant
-from ckprof.core.plan import LibraryCall, Plan
+from ckprof.core.plan import HostCall, Plan
 
 M, N, K = 49152, 3072, 768
 HEADLINE = Path(__file__).parents[1] / "results" / "h100" / "headline.jsonl"
@@ -31,7 +31,7 @@ def launch(library, at, stream):
 
 
 def variants(library, problem, device):
-    return [Variant(Plan((LibraryCall(partial(launch, library)),)), {})]
+    return [Variant(Plan((HostCall(partial(launch, library)),)), {})]
 
 
 def main(records):

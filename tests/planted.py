@@ -17,6 +17,7 @@ from ckprof.ops.transpose.permutation import Permutation
 from ckprof.ops.transpose.problem import Transpose
 
 KERNELS = Path(__file__).with_name("kernels")
+OPS = Path(ops.__file__).parent
 SIZE = 64
 
 
@@ -79,7 +80,7 @@ def naive_gemm(*faults):
 
 @dataclass(frozen=True)
 class Mutant(Instance):
-    """A real instance, built from an edited copy of its folder."""
+    """A real instance, built from an edited copy of the ops."""
 
     family = "mutant"
     original: Instance
@@ -89,7 +90,7 @@ class Mutant(Instance):
 
     def plan(self, problem, device):
         def moved(launch):
-            source = self.folder / launch.kernel.source.name
+            source = self.folder / launch.kernel.source.relative_to(OPS)
             return replace(launch, kernel=replace(launch.kernel, source=source))
 
         plan = self.original.plan(problem, device)
@@ -99,11 +100,11 @@ class Mutant(Instance):
 def mutated(op_name, instance_name, folder, file, old, new):
     op = ops.find(op_name)
     original = next(instance for instance in op.instances if instance.name == instance_name)
-    home = next(Path(ops.__file__).parent.glob(f"*/{file}")).parent
-    shutil.copytree(home, folder, dirs_exist_ok=True)
-    text = (folder / file).read_text()
+    shutil.copytree(OPS, folder, dirs_exist_ok=True)
+    (path,) = folder.rglob(file)
+    text = path.read_text()
     assert text.count(old) == 1, f"{file} no longer holds {old!r} once"
-    (folder / file).write_text(text.replace(old, new))
+    path.write_text(text.replace(old, new))
     return replace(op, instances=(Mutant(original, folder),))
 
 

@@ -251,7 +251,7 @@ def test_the_portable_families_compile(arch):
 
 def test_the_code_that_only_a_gpu_runs_at_least_builds():
     from ckprof.backends.cuda import backend, timer
-    from ckprof.ops.matmul.baselines import epilogue_pass
+    from ckprof.ops.matmul.baselines.variants import epilogue_pass
 
     assert backend.Cuda.name == "cuda"
     kernels = [epilogue_pass(FUSED.problem().product).kernel, Kernel(timer._SOURCE, "block")]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ckprof.core.device import Device
 from ckprof.core.dtypes import Array
-from ckprof.core.plan import Copy, Kernel, Launch, LibraryCall, Step
+from ckprof.core.plan import Copy, HostCall, Kernel, Launch, Step
 
 Call: TypeAlias = Callable[[], None]
 Launcher: TypeAlias = Callable[[Mapping[str, int], int], None]  # takes addresses, and a stream
@@ -111,6 +111,6 @@ class Backend(ABC):
             case Copy(target, source):
                 pairs = zip(places[target].addresses[:sets], places[source].addresses, strict=False)
                 return [partial(self.copy, *pair, places[source].nbytes) for pair in pairs]
-            case LibraryCall(function):
+            case HostCall(function):
                 each = ({name: p.addresses[i] for name, p in places.items()} for i in range(sets))
                 return [partial(function, addresses, self.stream) for addresses in each]

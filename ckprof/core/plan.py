@@ -46,7 +46,7 @@ class Pointer(NamedTuple):
 
 
 class TensorMap(NamedTuple):
-    """Describes a 3-d tensor to Hopper's copy engine, which swizzles a box by its own width."""
+    """Describes a 3-d tensor to TMA, which swizzles a box by its own width."""
 
     tensor: str
     element_bytes: int
@@ -68,7 +68,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     shared_bytes: int = 0
     cluster: int = 1  # blocks, along x
-    overlaps: bool = False  # it starts early, and itself waits for the kernels before it
+    pdl: bool = False  # programmatic dependent launch: it waits for the kernel before it itself
 
     def exceeded_limit(self, arch: str) -> str | None:
         threads, shared_limit = math.prod(self.block), shared_memory_limit(arch)
@@ -98,13 +98,13 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class LibraryCall:
+class HostCall:
     """Vendor code, called with the tensors' addresses and a stream."""
 
     function: Callable[[Mapping[str, int], int], None]
 
 
-Step: TypeAlias = Launch | Copy | LibraryCall
+Step: TypeAlias = Launch | Copy | HostCall
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ def _launch(launch: Launch, spaces: Mapping[Kernel, str]) -> Iterator[str]:
     yield f"    void* arguments[] = {{{pointers}}};"
     shape = f"dim3({grid}), dim3({block}), {launch.shared_bytes}, {launch.cluster}"
     yield f"    CKPROF_TRY(launch({spaces[launch.kernel]}::ckprof_entry(), {shape},"
-    yield f"                      {str(launch.overlaps).lower()}, arguments, stream));"
+    yield f"                      {str(launch.pdl).lower()}, arguments, stream));"
     yield "  }"
 
 

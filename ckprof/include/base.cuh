@@ -17,7 +17,7 @@ struct tf32 { u32 bits; };
 struct e4m3 { u8 bits; };
 struct e5m2 { u8 bits; };
 
-// Describes a tensor to Hopper's copy engine. Pass it as a __grid_constant__ parameter.
+// Describes a tensor to TMA. Pass it as a __grid_constant__ parameter.
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
 constexpr u32 ALL_LANES = 0xffffffff;
@@ -32,7 +32,7 @@ using Either = typename Select<CONDITION, Then, Else>::Type;
 
 template <class T> constexpr bool is_fp8 = is_same<T, e4m3> || is_same<T, e5m2>;
 template <class T> constexpr bool is_integer = is_same<T, i8> || is_same<T, int>;
-template <class T> using SumOf = Either<is_integer<T>, int, float>;
+template <class T> using AccumulatorOf = Either<is_integer<T>, int, float>;
 
 __host__ __device__ constexpr int ceil_div(int dividend, int divisor) {
   return (dividend + divisor - 1) / divisor;

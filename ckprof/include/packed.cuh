@@ -130,7 +130,10 @@ template <int N, class T> DEVICE Packed<T, N> load_skewed(const T* from) {
     Packed<T, N> low = load<N>(from - skew), high = load<N>(from - skew + N);
     u32 words[2 * WORDS];
 #pragma unroll
-    for (int i = 0; i < WORDS; ++i) words[i] = low.words[i], words[WORDS + i] = high.words[i];
+    for (int i = 0; i < WORDS; ++i) {
+      words[i] = low.words[i];
+      words[WORDS + i] = high.words[i];
+    }
     // Registers cannot be indexed, so the words move down by each set bit of the skew in turn.
 #pragma unroll
     for (int step = WORDS / 2; step; step /= 2) {

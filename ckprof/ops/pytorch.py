@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ckprof.core.device import Device
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.op import Baseline, P, Problem, Variant
-from ckprof.core.plan import LibraryCall, Plan
+from ckprof.core.plan import HostCall, Plan
 from ckprof.core.tensor import Tensor
 
 # (problem, the torch module, inputs by name) -> outputs by name; spare ones are ignored.
@@ -40,7 +40,7 @@ def _variants(formula: Formula[P], compiled: bool, problem: P, device: Device) -
     if device.emulated:
         raise InstanceError(Status.UNSUPPORTED, "PyTorch's kernels need a GPU")
     form = _Form(_torch(), partial(formula, problem), problem, compiled=compiled)
-    plan = Plan((LibraryCall(form.run),), collect=(LibraryCall(form.collect),))
+    plan = Plan((HostCall(form.run),), collect=(HostCall(form.collect),))
     return [Variant(plan, {"version": str(_torch().__version__)})]
 
 

@@ -70,7 +70,7 @@ def starter(function: int, launch: Launch) -> Starter:
     blocks.x, blocks.y, blocks.z = launch.cluster, 1, 1
     overlap.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     overlap.value.programmaticStreamSerializationAllowed = 1
-    attributes = [cluster] * (launch.cluster > 1) + [overlap] * launch.overlaps
+    attributes = [cluster] * (launch.cluster > 1) + [overlap] * launch.pdl
     config, handle = driver.CUlaunchConfig(), driver.CUfunction(function)
     config.gridDimX, config.gridDimY, config.gridDimZ = (*launch.grid, 1, 1)[:3]
     config.blockDimX, config.blockDimY, config.blockDimZ = (*launch.block, 1, 1)[:3]

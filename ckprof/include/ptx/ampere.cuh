@@ -45,7 +45,7 @@ template <bool TRANSPOSE> DEVICE void load_matrices(u32 (&r)[4], u32 row) {
        " {%4, %5, %6, %7}, " operands ";"
 
 // d (16x8) += a (16 x 32 bytes) * b (32 bytes x 8). fp8 needs sm_89.
-template <class T> DEVICE void mma(SumOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+template <class T> DEVICE void mma(AccumulatorOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #define DENSE(k, sparse_k, type, sum, class)                                   \
   asm volatile(MMA("mma", k, type, sum, "{%8, %9}, {%0, %1, %2, %3}")          \
                : class(d[0]), class(d[1]), class(d[2]), class(d[3])            \
@@ -56,7 +56,7 @@ template <class T> DEVICE void mma(SumOf<T> (&d)[4], const u32 (&a)[4], const u3
 
 // The same, twice as deep: a holds the two of every four that `metadata` places.
 template <class T>
-DEVICE void mma(SumOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[4], u32 metadata) {
+DEVICE void mma(AccumulatorOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[4], u32 metadata) {
 #define ORDERED(k, sparse_k, type, sum, class)                                              \
   asm volatile(MMA("mma.sp::ordered_metadata", sparse_k, type, sum,                         \
                    "{%8, %9, %10, %11}, {%0, %1, %2, %3}, %12, 0")                          \

@@ -1,4 +1,4 @@
-// Barriers, clusters and the copy engine (TMA) of sm_90a.
+// Barriers, clusters and TMA of sm_90a.
 // Shared memory is addressed by 32-bit offsets.
 #pragma once
 #include "base.cuh"
@@ -7,15 +7,15 @@ DEVICE u32 address_of(const void* in_shared) { return __cvta_generic_to_shared(i
 
 // The same pointer, kept in a register. The compiler would else work it out from a slow special
 // register in every pass of a loop.
-template <class T> DEVICE T* pinned(T* in_shared) {
+template <class T> DEVICE T* in_register(T* in_shared) {
   return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, address_of(in_shared), 0)));
 }
 
-// ---- A launch that `overlaps` may start before the kernel ahead of it in the stream has ended
+// ---- Programmatic dependent launch: a kernel may start before the one ahead of it has ended
 
 // Comes before any access to global memory.
-DEVICE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-DEVICE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void pdl_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+DEVICE void pdl_launch_dependents() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 // ---- Barriers among some of a block's warps, and among a cluster's blocks
 
@@ -37,7 +37,7 @@ DEVICE void mbarrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Publishes mbarrier_init to the copy engine and the cluster.
+// Publishes mbarrier_init to TMA and the cluster.
 DEVICE void mbarrier_init_fence() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
@@ -80,7 +80,7 @@ DEVICE void mbarrier_wait(u32 barrier, int parity) {
                :: "r"(barrier), "r"(parity) : "memory");
 }
 
-// ---- The copy engine. Loads fill what lies outside the tensor with zeros; stores drop it,
+// ---- TMA. Loads fill what lies outside the tensor with zeros; stores drop it,
 // except that they complete the 16 bytes in which a row ends.
 
 // True in one lane, the same each time. Unlike a test of the lane's number, it tells the compiler
@@ -133,7 +133,7 @@ template <int PENDING> DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(PENDING) : "memory");
 }
 
-// Lets the copy engine and the tensor cores see this thread's writes to shared memory.
+// Lets TMA and the tensor cores see this thread's writes to shared memory.
 DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // ---- Registers

@@ -12,10 +12,10 @@ template <int PENDING> DEVICE void wgmma_wait() {
 }
 
 // Keeps the compiler from moving a use of the accumulators above the wait for them.
-template <class Sum, int COUNT> DEVICE void wgmma_claim(Sum (&d)[COUNT]) {
+template <class Accumulator, int COUNT> DEVICE void wgmma_claim(Accumulator (&d)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) {
-    if constexpr (is_same<Sum, int>) asm volatile("" : "+r"(d[i]) :: "memory");
+    if constexpr (is_same<Accumulator, int>) asm volatile("" : "+r"(d[i]) :: "memory");
     else asm volatile("" : "+f"(d[i]) :: "memory");
   }
 }
@@ -72,7 +72,7 @@ template <class Sum, int COUNT> DEVICE void wgmma_claim(Sum (&d)[COUNT]) {
 // a and b are descriptors of shared memory. Only 16-bit operands may be other than k-major.
 // A sparse a holds the two of every four that `metadata` places, and b is twice as deep.
 template <class T, bool K_MAJOR_A, bool K_MAJOR_B, bool IS_SPARSE, int COUNT>
-DEVICE void wgmma(SumOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumulate) {
+DEVICE void wgmma(AccumulatorOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumulate) {
   static_assert((COUNT % 8 == 0 && COUNT <= 80) || COUNT == 96 || COUNT == 104 || COUNT == 128,
                 "this n is not listed");
   WGMMA_FOR(16, "%8, %9", ", %10", "%11", ", %12, %13")

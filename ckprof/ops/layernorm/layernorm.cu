@@ -173,7 +173,9 @@ template <int N> struct Affine {
 
   DEVICE void write(const Layernorm& p, i64 at, const Packed<Input, N>& s, Moments row) const {
     float x[N], scale[N], shift[N];
-    unpack(s, x), unpack(gamma, scale), unpack(beta, shift);
+    unpack(s, x);
+    unpack(gamma, scale);
+    unpack(beta, shift);
 #pragma unroll
     for (int i = 0; i < N; ++i) x[i] = fmaf((x[i] - row.mean) * row.inv_std, scale[i], shift[i]);
     store(p.y + at, pack<Output>(x));
@@ -234,5 +236,8 @@ extern "C" __global__ void IN_CLUSTERS __launch_bounds__(THREADS, RESIDENT_BLOCK
 
   // Write.
   write_row(p, share, start, {mean, inv_std});
-  if (p.mean && row < p.m && place_in_row() == 0) p.mean[row] = mean, p.inv_std[row] = inv_std;
+  if (p.mean && row < p.m && place_in_row() == 0) {
+    p.mean[row] = mean;
+    p.inv_std[row] = inv_std;
+  }
 }

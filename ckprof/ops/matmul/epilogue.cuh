@@ -6,12 +6,12 @@
 #include "gelu.cuh"
 #include "product.cuh"
 
-enum class Epilogue { PLAIN, BIAS_GELU, GENERAL };
-constexpr Epilogue EPILOGUE_CLASS = Epilogue::EPILOGUE;
+enum class EpilogueClass { PLAIN, BIAS_GELU, GENERAL };
+constexpr EpilogueClass EPILOGUE_CLASS = EpilogueClass::EPILOGUE;
 
 // The bias of N adjacent columns, or BY_ROW of N adjacent rows; zero where there is none.
 template <int N> DEVICE Packed<Bias, N> load_bias(const Product& p, Origin at) {
-  if (EPILOGUE_CLASS == Epilogue::PLAIN || !p.bias) return {};
+  if (EPILOGUE_CLASS == EpilogueClass::PLAIN || !p.bias) return {};
   const int first = BY_ROW ? at.row : at.column;
   return load_clipped<N>(p.bias + (SPARSE ? at.batch * p.bias_stride : 0) + first, (BY_ROW ? p.m : p.n) - first);
 }
@@ -19,7 +19,7 @@ template <int N> DEVICE Packed<Bias, N> load_bias(const Product& p, Origin at) {
 // The form in which `finish` takes a bias. It is made once for all the sums that share it.
 template <int N> DEVICE void widen_bias(const Packed<Bias, N>& loaded, float (&bias)[N]) {
   unpack(loaded, bias);
-  if constexpr (EPILOGUE_CLASS == Epilogue::BIAS_GELU) {
+  if constexpr (EPILOGUE_CLASS == EpilogueClass::BIAS_GELU) {
 #pragma unroll
     for (float& x : bias) x *= 0.5f;
   }
@@ -44,10 +44,10 @@ template <int N> DEVICE void activate(const Product& p, float (&all)[N]) {
   }
 }
 
-// Turns N sums into outputs. Sum i has the bias `bias_of(i)`, and lies at `place_of(i)`, which
+// Turns N sums into outputs. Accumulator i has the bias `bias_of(i)`, and lies at `place_of(i)`, which
 // may be outside d.
 template <int N, class BiasOf, class PlaceOf>
-DEVICE Packed<Output, N> finish(const Product& p, const Sum (&sums)[N], BiasOf bias_of, PlaceOf place_of) {
+DEVICE Packed<Output, N> finish(const Product& p, const Accumulator (&acc)[N], BiasOf bias_of, PlaceOf place_of) {
   float x[N];
   // What lies outside d reads the nearest element, which costs less than a branch.
   auto each = [&](auto update) {
@@ -57,18 +57,18 @@ DEVICE Packed<Output, N> finish(const Product& p, const Sum (&sums)[N], BiasOf b
       x[i] = update(i, at.batch, min(at.row, p.m - 1), min(at.column, p.n - 1));
     }
   };
-  if constexpr (EPILOGUE_CLASS == Epilogue::PLAIN && is_same<Output, int>) {
-    return pack<int>(sums);  // alpha is 1, and a float would drop their low bits
-  } else if constexpr (EPILOGUE_CLASS == Epilogue::PLAIN) {
-    each([&](int i, auto...) { return sums[i] * p.alpha; });
-  } else if constexpr (EPILOGUE_CLASS == Epilogue::BIAS_GELU) {
-    each([&](int i, auto...) { return gelu_of_half<FAST_MATH>(fmaf(sums[i], 0.5f * p.alpha, bias_of(i))); });
+  if constexpr (EPILOGUE_CLASS == EpilogueClass::PLAIN && is_same<Output, int>) {
+    return pack<int>(acc);  // alpha is 1, and a float would drop their low bits
+  } else if constexpr (EPILOGUE_CLASS == EpilogueClass::PLAIN) {
+    each([&](int i, auto...) { return acc[i] * p.alpha; });
+  } else if constexpr (EPILOGUE_CLASS == EpilogueClass::BIAS_GELU) {
+    each([&](int i, auto...) { return gelu_of_half<FAST_MATH>(fmaf(acc[i], 0.5f * p.alpha, bias_of(i))); });
   } else {
     // Only sparse products have alphas and gates, and dense ones compile sooner without them.
     if (SPARSE && p.alphas) {
-      each([&](int i, int, int row, int column) { return fmaf(sums[i], p.alphas[BY_ROW ? row : column], bias_of(i)); });
+      each([&](int i, int, int row, int column) { return fmaf(acc[i], p.alphas[BY_ROW ? row : column], bias_of(i)); });
     } else {
-      each([&](int i, auto...) { return fmaf(sums[i], p.alpha, bias_of(i)); });
+      each([&](int i, auto...) { return fmaf(acc[i], p.alpha, bias_of(i)); });
     }
     if (p.c.data) each([&](int i, auto... at) { return fmaf(load_float(p.c.at(at...)), p.beta, x[i]); });
     activate(p, x);
@@ -94,9 +94,9 @@ template <int N> struct Run {
   // It serves every run that starts in the same column, or BY_ROW in the same row.
   DEVICE void fetch_bias(const Product& p, Origin at) { widen_bias(load_bias<BIASES>(p, at), bias); }
 
-  DEVICE void finish_and_store(const Product& p, const Sum (&sums)[N], Origin at) const {
+  DEVICE void finish_and_store(const Product& p, const Accumulator (&acc)[N], Origin at) const {
     if (at.row >= p.m || at.column >= p.n) return;
-    const auto outputs = finish(p, sums, [&](int i) { return bias[i % BIASES]; }, [&](int i) {
+    const auto outputs = finish(p, acc, [&](int i) { return bias[i % BIASES]; }, [&](int i) {
       return Origin{at.batch, at.row + i * D_TRANSPOSED, at.column + i * !D_TRANSPOSED};
     });
     store_clipped(place_in_d(p, at), outputs, D_TRANSPOSED ? p.m - at.row : p.n - at.column);

@@ -1,9 +1,10 @@
 from ckprof.core.op import Op
-from ckprof.ops.matmul import mma, simt
-from ckprof.ops.matmul import wgmma_instances as wgmma
-from ckprof.ops.matmul.baselines import BASELINES, SPARSE_BASELINES
-from ckprof.ops.matmul.problem import Gemm, GemmFastGelu
-from ckprof.ops.matmul.sparse_problem import Spmm
+from ckprof.ops.matmul.baselines.variants import BASELINES, SPARSE_BASELINES
+from ckprof.ops.matmul.mma import instance as mma
+from ckprof.ops.matmul.problems.dense import Gemm, GemmFastGelu
+from ckprof.ops.matmul.problems.sparse import Spmm
+from ckprof.ops.matmul.simt import instance as simt
+from ckprof.ops.matmul.wgmma import space as wgmma
 
 _INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES)
 _SPARSE_INSTANCES = (*wgmma.SPARSE_INSTANCES, *mma.SPARSE_INSTANCES, *simt.SPARSE_INSTANCES)

@@ -10,7 +10,7 @@
 
 using Output = OUTPUT;
 using Bias = BIAS;
-using Sum = SumOf<Input>;
+using Accumulator = AccumulatorOf<Input>;
 
 // Rows and columns as they are stored.
 template <class T> struct Matrix {

@@ -89,7 +89,10 @@ template <class T> DEVICE u32 best_tile(const Packed<T, 4> (&block)[4]) {
       return sizes[row][two & 1 ? 0 : two & 2 ? 1 : 2] + sizes[row][two & 8 ? 3 : two & 4 ? 2 : 1];
     };
     const float sum = (pair(0) + pair(1)) + (pair(2) + pair(3));
-    if (sum > most) most = sum, best = ALL.masks[i];
+    if (sum > most) {
+      most = sum;
+      best = ALL.masks[i];
+    }
   }
   return best;
 }

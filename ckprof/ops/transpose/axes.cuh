@@ -43,7 +43,8 @@ struct Axes {
       const Index outer = sizeof(Index) == 8 ? index / axis[i].extent
                                              : (__umulhi(index, axis[i].multiplier) + u32(index)) >> axis[i].shift;
       const Index place = index - outer * axis[i].extent;
-      at.source += place * axis[i].source, at.target += place * axis[i].target;
+      at.source += place * axis[i].source;
+      at.target += place * axis[i].target;
       index = outer;
     }
     return at;

@@ -10,7 +10,7 @@ from ckprof.core.device import Device
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.op import Baseline, Variant
-from ckprof.core.plan import LibraryCall, Plan
+from ckprof.core.plan import HostCall, Plan
 from ckprof.ops.copy import COPY
 from ckprof.ops.pytorch import torch_baselines
 from ckprof.ops.transpose.problem import Transpose
@@ -31,7 +31,7 @@ def _geam_variants(problem: Transpose, device: Device) -> Sequence[Variant]:
     if device.emulated:
         raise InstanceError(Status.UNSUPPORTED, "cuBLAS needs a GPU")
     scales = np.array([1, 0], p.dtype.numpy)
-    call = LibraryCall(partial(_geam, _GEAM[p.dtype], p.shape[0], p.shape[1], scales))
+    call = HostCall(partial(_geam, _GEAM[p.dtype], p.shape[0], p.shape[1], scales))
     return [Variant(Plan((call,)), {"version": library("cublas").get_version(_handle())})]
 
 

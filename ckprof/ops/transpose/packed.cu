@@ -30,9 +30,13 @@ template <bool PLANAR> struct Item {
       // A warp takes a piece of 128 bytes from one plane after another.
       constexpr int LANES = 128 / sizeof(Run<VECTOR>);
       const int plane = item / LANES % PLANES, along = (item / LANES / PLANES * LANES + item % LANES) * VECTOR;
-      global = plane * p.plane_stride + first + along, in_tile = along * PLANES + plane, exists = along < length;
+      global = plane * p.plane_stride + first + along;
+      in_tile = along * PLANES + plane;
+      exists = along < length;
     } else {
-      in_tile = item * VECTOR, global = first * PLANES + in_tile, exists = in_tile < length * PLANES;
+      in_tile = item * VECTOR;
+      global = first * PLANES + in_tile;
+      exists = in_tile < length * PLANES;
     }
   }
 };

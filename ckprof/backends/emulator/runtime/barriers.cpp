@@ -35,7 +35,9 @@ bool completes(Fiber& member) {
   });
   if (!all) return false;
   member.collective(lanes, mask);
-  warp.arrived &= ~mask, warp.runnable |= mask, ++warp.clock;
+  warp.arrived &= ~mask;
+  warp.runnable |= mask;
+  ++warp.clock;
   return true;
 }
 
@@ -79,7 +81,9 @@ void cluster_barrier() {
 void converge(u32 mask, Collective collective, void* operands) {
   Fiber& fiber = *self;
   if (!(mask >> fiber.lane & 1)) fail("wrong", "is not in its own mask %#x", mask);
-  fiber.mask = mask, fiber.collective = collective, fiber.operands = operands;
+  fiber.mask = mask;
+  fiber.collective = collective;
+  fiber.operands = operands;
   fiber.warp->arrived |= 1u << fiber.lane;
   if (!completes(fiber)) suspend("other lanes");
 }

@@ -33,7 +33,11 @@ Mbarrier& mbarrier_at(Block& block, u32 address) {
 
 void advance(Block& block, Mbarrier& mbarrier) {
   if (mbarrier.missing) return;
-  if (!mbarrier.bytes) mbarrier.parity ^= 1, mbarrier.missing = mbarrier.arrivals, ++block.epoch;
+  if (!mbarrier.bytes) {
+    mbarrier.parity ^= 1;
+    mbarrier.missing = mbarrier.arrivals;
+    ++block.epoch;
+  }
   wake(mbarrier.sleepers);
 }
 

@@ -73,7 +73,10 @@ void check_global(const void* at, u64 bytes, const char* verb) {
   for (const Region* region = launch->regions; region < end; ++region) {
     const long long offset = static_cast<const char*>(at) - region->first;
     const long long distance = offset < 0 ? -offset : offset - (long long)region->bytes;
-    if (distance < least) least = distance, nearest = region;
+    if (distance < least) {
+      least = distance;
+      nearest = region;
+    }
   }
   if (!nearest) fail("crash", "%s address %#llx, which is in no tensor", verb, u64(at));
   fail("wrong", "%s %llu bytes %s %s: at byte %td of %llu", verb, bytes,

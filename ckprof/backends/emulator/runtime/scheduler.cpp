@@ -69,7 +69,8 @@ void start_cluster(u64 first_block, u32 threads) {
   for (u32 rank = 0; rank < blocks.size(); ++rank) {
     Block& block = blocks[rank];
     block.index = unflatten(first_block + rank, launch->grid);
-    block.alive = threads, ++block.epoch;
+    block.alive = threads;
+    ++block.epoch;
     std::fill_n(block.barriers, 16, Barrier{});
     block.mbarriers.clear();
     block.stamps.assign(block.history.size(), 0);
@@ -79,8 +80,11 @@ void start_cluster(u64 first_block, u32 threads) {
     for (u32 thread = 0; thread < threads; ++thread) {
       const u32 number = rank * warps_per_block * 32 + thread;
       Fiber& fiber = fibers[number] = {};
-      fiber.block = &block, fiber.warp = &warps[number / 32];
-      fiber.index = unflatten(thread, launch->block), fiber.thread = thread, fiber.lane = thread % 32;
+      fiber.block = &block;
+      fiber.warp = &warps[number / 32];
+      fiber.index = unflatten(thread, launch->block);
+      fiber.thread = thread;
+      fiber.lane = thread % 32;
       fiber.warp->runnable = fiber.warp->alive |= 1u << fiber.lane;
       // Staggered, or the tops of all stacks would share a few cache sets.
       prepare(fiber.context, stacks.first + number * STACK_BYTES, STACK_BYTES - number % 64 * 320,
@@ -160,7 +164,8 @@ u64 nanoseconds() {
 
 // Returns nothing, or a status and what went wrong.
 extern "C" const char* emu_launch(const Launch* description) {
-  launch = description, now = 1;
+  launch = description;
+  now = 1;
   failure.clear();
   if (!stacks.first) {  // only the pages that are used take memory
     stacks.bytes = MAX_FIBERS * STACK_BYTES;

@@ -25,7 +25,8 @@ inline void jump(Context* from, Context* to) { swapcontext(from, to); }
 
 inline void prepare(Context& context, char* stack, unsigned bytes, void (*start)()) {
   getcontext(&context);
-  context.uc_stack.ss_sp = stack, context.uc_stack.ss_size = bytes;
+  context.uc_stack.ss_sp = stack;
+  context.uc_stack.ss_size = bytes;
   makecontext(&context, start, 0);
 }
 #endif

@@ -41,11 +41,13 @@ struct Tile {
     for (int row = 0; row < 16; ++row) {
       for (int pair = 0; pair < depth / 2; ++pair) {
         int* at = &places[row][2 * pair];
-        at[0] = 2 * pair, at[1] = at[0] + 1;
+        at[0] = 2 * pair;
+        at[1] = at[0] + 1;
         if (!sparse) continue;
         const u32 nibble = depth == 16 ? metadata_of(row % 8 * 4 + pair / 4) >> (row / 8 * 16 + pair % 4 * 4)
                                        : metadata_of(row % 8 * 4 + pair / 8 * 2 + row / 8) >> pair % 8 * 4;
-        at[0] = 4 * pair + nibble % 4, at[1] = 4 * pair + nibble / 4 % 4;
+        at[0] = 4 * pair + nibble % 4;
+        at[1] = 4 * pair + nibble / 4 % 4;
         if (at[0] >= at[1]) fail("wrong", "has sparse metadata whose indices do not rise");
       }
     }

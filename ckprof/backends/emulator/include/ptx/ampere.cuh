@@ -13,6 +13,6 @@ template <bool TRANSPOSE> DEVICE void load_matrices(u32 (&r)[4], u32 row) {
 }
 
 template <class T, int N>
-DEVICE void mma(SumOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[N], u32 metadata = 0) {
+DEVICE void mma(AccumulatorOf<T> (&d)[4], const u32 (&a)[4], const u32 (&b)[N], u32 metadata = 0) {
   emu::mma({FORMAT_OF<T>, d, a, b, N == 4, metadata});
 }

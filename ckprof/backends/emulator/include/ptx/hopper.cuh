@@ -4,10 +4,10 @@
 
 DEVICE u32 address_of(const void* in_shared) { return emu::shared_address(in_shared); }
 
-template <class T> DEVICE T* pinned(T* in_shared) { return in_shared; }
+template <class T> DEVICE T* in_register(T* in_shared) { return in_shared; }
 
-DEVICE void wait_for_earlier_kernels() {}
-DEVICE void admit_next_kernel() {}
+DEVICE void pdl_wait() {}
+DEVICE void pdl_launch_dependents() {}
 
 DEVICE void named_barrier_sync(int id, int threads) { emu::barrier(id, threads, true); }
 DEVICE void named_barrier_arrive(int id, int threads) { emu::barrier(id, threads, false); }

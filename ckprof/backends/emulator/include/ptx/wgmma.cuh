@@ -7,6 +7,6 @@ template <int PENDING> DEVICE void wgmma_wait() { emu::wgmma_wait(PENDING); }
 using emu::wgmma_claim;
 
 template <class T, bool K_MAJOR_A, bool K_MAJOR_B, bool IS_SPARSE, int COUNT>
-DEVICE void wgmma(SumOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumulate) {
+DEVICE void wgmma(AccumulatorOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool accumulate) {
   emu::wgmma({FORMAT_OF<T>, d, 2 * COUNT, a, b, K_MAJOR_A, K_MAJOR_B, accumulate, IS_SPARSE, metadata});
 }

@@ -5,7 +5,7 @@
 // next step is fetched while this one is summed. A thread owns THREAD_M x THREAD_N outputs, as
 // 4x4 squares spread evenly over the tile, which makes its reads 16 bytes wide and conflict-free.
 // A sparse a is expanded on the way, zeros and all.
-#include "epilogue.cuh"
+#include "../epilogue.cuh"
 
 constexpr int THREADS_M = TILE_M / THREAD_M, THREADS_N = TILE_N / THREAD_N;
 constexpr int THREADS = THREADS_M * THREADS_N;
@@ -13,7 +13,7 @@ constexpr int THREADS = THREADS_M * THREADS_N;
 // Carries one step of an operand from global memory, through registers, to shared memory.
 template <int EXTENT, bool K_MAJOR> struct Fetcher {
   // The padding spreads the transposing stores over the banks.
-  using Buffer = Sum[TILE_K][EXTENT + 4];
+  using Buffer = Accumulator[TILE_K][EXTENT + 4];
   static constexpr int QUADS_PER_ROW = (K_MAJOR ? TILE_K : EXTENT) / 4;
   static constexpr int QUADS = EXTENT * TILE_K / 4 / THREADS;
   static constexpr int ROWS_PER_QUAD = THREADS / QUADS_PER_ROW;
@@ -69,13 +69,13 @@ template <int EXTENT, bool K_MAJOR> struct Fetcher {
   DEVICE void deposit(Buffer& to) const {
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
-      Sum x[4];
+      Accumulator x[4];
       unpack(held[quad], x);
       if constexpr (K_MAJOR) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) to[column_of() + i][row_of(quad)] = x[i];
       } else {
-        store(&to[row_of(quad)][column_of()], pack<Sum>(x));
+        store(&to[row_of(quad)][column_of()], pack<Accumulator>(x));
       }
     }
   }
@@ -92,15 +92,20 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
 
   FetcherA next_a = {tile.batch, tile.row, p.m, p.k};
   FetcherB next_b = {tile.batch, tile.column, p.n, p.k};
-  next_a.aim(p.a), next_b.aim(p.b);
-  auto fetch = [&](int first_k) { next_a.fetch(p.a, first_k), next_b.fetch(p.b, first_k); };
+  next_a.aim(p.a);
+  next_b.aim(p.b);
+  auto fetch = [&](int first_k) {
+    next_a.fetch(p.a, first_k);
+    next_b.fetch(p.b, first_k);
+  };
   int buffer = 0;
   auto turn = [&] {  // one barrier is enough: a buffer is rewritten two steps after it was read
     buffer ^= 1;
-    next_a.deposit(a[buffer]), next_b.deposit(b[buffer]);
+    next_a.deposit(a[buffer]);
+    next_b.deposit(b[buffer]);
     __syncthreads();
   };
-  Sum x[2][THREAD_M / 4][4], y[2][THREAD_N / 4][4];
+  Accumulator x[2][THREAD_M / 4][4], y[2][THREAD_N / 4][4];
   auto read = [&](int k) {
 #pragma unroll
     for (int i = 0; i < THREAD_M / 4; ++i) unpack(load<4>(&a[buffer][k][row_of(i)]), x[k % 2][i]);
@@ -109,8 +114,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
   };
 
   // Sum. Factors are read one k ahead, across the barrier too.
-  Sum sums[THREAD_M][THREAD_N / 4][4] = {};
-  fetch(0), turn(), read(0);
+  Accumulator acc[THREAD_M][THREAD_N / 4][4] = {};
+  fetch(0);
+  turn();
+  read(0);
   for (int first_k = 0; first_k < p.k; first_k += TILE_K) {
     fetch(first_k + TILE_K);
 #pragma unroll
@@ -120,7 +127,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
 #pragma unroll
       for (int i = 0; i < THREAD_M; ++i) {
 #pragma unroll
-        for (int j = 0; j < THREAD_N; ++j) sums[i][j / 4][j % 4] += x[k % 2][i / 4][i % 4] * y[k % 2][j / 4][j % 4];
+        for (int j = 0; j < THREAD_N; ++j) acc[i][j / 4][j % 4] += x[k % 2][i / 4][i % 4] * y[k % 2][j / 4][j % 4];
       }
     }
   }
@@ -132,9 +139,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
     for (int i = 0; i < THREAD_M; ++i) {
       const int top = i / 4 * 4, down = i % 4 * !D_TRANSPOSED, across = i % 4 * D_TRANSPOSED;
       const Origin at = {tile.batch, int(tile.row + row_of(i / 4) + down), int(tile.column + column_of(j) + across)};
-      Sum x[4];
+      Accumulator x[4];
 #pragma unroll
-      for (int e = 0; e < 4; ++e) x[e] = D_TRANSPOSED ? sums[top + e][j][across] : sums[i][j][e];
+      for (int e = 0; e < 4; ++e) x[e] = D_TRANSPOSED ? acc[top + e][j][across] : acc[i][j][e];
       Run<4> run;
       run.fetch_bias(p, at);
       run.finish_and_store(p, x, at);

@@ -8,12 +8,12 @@ from ckprof.core.dtypes import DType
 from ckprof.core.op import Instance
 from ckprof.core.plan import Launch, Plan, TensorMap, ceil_div, round_up
 from ckprof.core.tensor import Tensor
-from ckprof.ops.matmul import two_pass
-from ckprof.ops.matmul.problem import Gemm
+from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.product import Product, batch_stride, misalignment, slab_bytes
-from ckprof.ops.matmul.repack import readable
+from ckprof.ops.matmul.wgmma import two_pass
+from ckprof.ops.matmul.wgmma.repack import readable
 
-_SOURCE = Path(__file__).with_suffix(".cu")
+_SOURCE = Path(__file__).with_name("wgmma.cu")
 _LINE = 128  # bytes in a row of shared memory
 _WARPS = 8  # that multiply
 _MAX_SUMS = 192  # registers a thread, which leaves 48 for the epilogue
@@ -32,7 +32,7 @@ class Wgmma(Instance[Gemm]):
     split_k: int = 1  # the blocks of a cluster that share one tile's k
     two_pass: bool = False  # splits k over the whole GPU instead
     flip: bool = False  # computes d^T = b^T a^T, so that tile_n, which can be short, is along m
-    repack: bool = False  # takes what the copy engine cannot
+    repack: bool = False  # takes what TMA cannot
 
     @property
     def name(self) -> str:
@@ -80,7 +80,7 @@ class Wgmma(Instance[Gemm]):
             return "there is no product to sum"
         if self.tile_n % 64 and not p.b.transposed:
             return "a tile of this width needs k contiguous in the operand along its width"
-        obstacle = _beyond_the_copy_engine(p, stores=not self.two_pass)
+        obstacle = _beyond_tma(p, stores=not self.two_pass)
         if self.repack:
             obstacle = None if obstacle else "nothing needs repacking"
         return obstacle or self._misfit(p)
@@ -118,13 +118,13 @@ class Wgmma(Instance[Gemm]):
     def _launch(self, p: Product, device: Device, parts: int, a_start: int, b_start: int) -> Launch:
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else _LINE
         stage_bytes = round_up(self.tile_m * a_row_bytes, 1024) + self.tile_n * _LINE
-        ring_bytes = self.stages * (stage_bytes + 16) + 8  # with the mbarriers
+        pipeline_bytes = self.stages * (stage_bytes + 16) + 8  # with the mbarriers
         # Each warp stores 16 rows at a time, through as many as two buffers.
-        room = (shared_memory_limit(HOPPER) - ring_bytes) // (_WARPS * 16 * p.out_dtype.size)
+        room = (shared_memory_limit(HOPPER) - pipeline_bytes) // (_WARPS * 16 * p.out_dtype.size)
         widest = min(self.tile_n, room, _LINE // p.out_dtype.size)
         piece = next((columns for columns in (64, 32) if columns <= widest), 16)
         buffers = 2 if room >= 2 * piece else 1
-        shared_bytes = ring_bytes + _WARPS * buffers * 16 * piece * p.out_dtype.size
+        shared_bytes = pipeline_bytes + _WARPS * buffers * 16 * piece * p.out_dtype.size
 
         warps_store = self.repack and not self.two_pass
         kernel = p.kernel(
@@ -150,18 +150,18 @@ class Wgmma(Instance[Gemm]):
         if parts == 1:
             blocks = min(blocks, device.multiprocessors // cluster * cluster)
         arguments = a, b, d, p.argument, p.band(self.tile_n * self.cluster_n), parts
-        return Launch(kernel, (blocks,), (384,), arguments, shared_bytes, cluster, overlaps=True)
+        return Launch(kernel, (blocks,), (384,), arguments, shared_bytes, cluster, pdl=True)
 
 
 def _steps(p: Product) -> int:
     return ceil_div(p.k * p.dtype.size, _LINE)
 
 
-def _beyond_the_copy_engine(p: Product, *, stores: bool) -> str | None:
+def _beyond_tma(p: Product, *, stores: bool) -> str | None:
     if p.dtype.size != 2 and not (p.constants["a_k_major"] and p.constants["b_k_major"]):
         return f"wgmma takes dense {p.dtype} only with k contiguous, as in the NT layout"
     if stores and p.d.tensor.shape[-1] * p.out_dtype.size % 16:
-        return "the copy engine stores whole 16 bytes, and would write past a row's end"
+        return "TMA stores whole 16 bytes, and would write past a row's end"
     return misalignment(16, *p.dense_operands, *[p.d.tensor] * stores)
 
 

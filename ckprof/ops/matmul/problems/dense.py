@@ -15,8 +15,8 @@ from ckprof.core.options import option
 from ckprof.core.plan import round_up
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
-from ckprof.ops.matmul import reference
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
+from ckprof.ops.matmul.problems import reference
 from ckprof.ops.matmul.product import Matrix, Product
 
 _ACTIVATION = Choice(ACTIVATIONS, {"fastgelu": "gelu"})
@@ -232,7 +232,7 @@ class Gemm(Problem):
         work = round_up(self.m, 128) * round_up(self.n, 128) * max(self.k, 64) * self.batch_count
         if work <= _EMULATED_WORK:
             return self
-        # Three by two of the largest tiles, and nine steps of k: one more than any ring holds.
+        # Three by two of the largest tiles, and nine steps of k: one more than any pipeline holds.
         # Whatever decides edges and alignment is kept modulo 64.
         limits = {"m": 576, "n": 320, "k": 1152 if self.dtype.size == 1 else 576}
         sizes: dict[str, Any] = {

@@ -1,4 +1,4 @@
-// Copies an operand into rows that the copy engine can read: whole lines of 128 bytes, and under
+// Copies an operand into rows that TMA can read: whole lines of 128 bytes, and under
 // TURN, transposed. A block writes 32 rows of LINES lines, and a thread 16 bytes of each line.
 #include "packed.cuh"
 #include "ptx/hopper.cuh"
@@ -17,8 +17,8 @@ repack(Element* to, const Element* from, i64 row_stride, i64 batch_stride, int r
   from += batch * batch_stride;
   auto column_of = [&](int line, int run) { return left + line * LINE + run * RUN; };
 
-  wait_for_earlier_kernels();
-  admit_next_kernel();
+  pdl_wait();
+  pdl_launch_dependents();
   Run runs[LINES] = {};
   if constexpr (TURN) {  // lanes read along the source's rows, and trade runs
     __shared__ Run traded[LINES][32][8 + 1];

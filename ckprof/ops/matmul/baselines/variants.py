@@ -8,12 +8,12 @@ from pathlib import Path
 from ckprof.core.device import Device
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.op import STANDARD, Baseline, Variant
-from ckprof.core.plan import WORKSPACE, Launch, LibraryCall, Plan, ceil_div, round_up
-from ckprof.ops.matmul import cublaslt, cusparselt
+from ckprof.core.plan import WORKSPACE, HostCall, Launch, Plan, ceil_div, round_up
 from ckprof.ops.matmul.activations import Activation
-from ckprof.ops.matmul.problem import Gemm
+from ckprof.ops.matmul.baselines import cublaslt, cusparselt
+from ckprof.ops.matmul.problems.dense import Gemm
+from ckprof.ops.matmul.problems.reference import SHORT_SUMS, UNFUSED
 from ckprof.ops.matmul.product import Product
-from ckprof.ops.matmul.reference import SHORT_SUMS, UNFUSED
 from ckprof.ops.sparsity.patches import Patches
 
 _PASS_SOURCE = Path(__file__).with_name("unfused.cu")
@@ -91,9 +91,7 @@ def _dense(problem: Gemm, device: Device) -> Sequence[Variant]:
         run({**at, p.a.tensor.name: at[WORKSPACE], WORKSPACE: at[WORKSPACE] + start}, stream)
 
     def on_pruned(plan: Plan) -> Plan:
-        steps = (
-            LibraryCall(partial(call, s.function)) for s in plan.steps if isinstance(s, LibraryCall)
-        )
+        steps = (HostCall(partial(call, s.function)) for s in plan.steps if isinstance(s, HostCall))
         return Plan(tuple(steps), (prune_into_workspace(p),), start + plan.workspace_bytes)
 
     return [replace(v, plan=on_pruned(v.plan)) for v in _cublaslt_variants(p, device)]

@@ -1,10 +1,10 @@
-// The ring of STAGES buffers between the thread that fetches and the warps that multiply.
+// The pipeline of STAGES buffers between the thread that fetches and the warps that multiply.
 //
 // A cluster's blocks take neighbouring tiles; each fetches its share of the operand that they have
 // in common, for all. A SPARSE a arrives as whole slabs, with its metadata. Rows of a dense
 // operand must start on multiples of 16 bytes.
 #pragma once
-#include "wgmma_store.cuh"
+#include "store.cuh"
 
 enum { UNSPLIT, IN_CLUSTER, IN_WORKSPACE };  // where the parts of a split k are added: SPLIT_K
 
@@ -18,16 +18,19 @@ static_assert(CLUSTER_M == 1 || CLUSTER_N == 1, "a multicast goes to the whole c
 
 struct Shared {
   u8 stages[STAGES][B_OFFSET + TILE_N * LINE];
-  Outgoing outgoing[8];                       // by multiplying warp
+  StoreBuffers store_buffers[8];                       // by multiplying warp
   u64 full[STAGES], empty[STAGES], gathered;  // mbarriers
 };
 
-// A place in the ring, and the parity of the laps before it.
-struct Slot {
+// A place in the pipeline, and the parity of the laps before it.
+struct PipelineState {
   int stage = 0, parity = 0;
 
   DEVICE void next() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
+    if (++stage == STAGES) {
+      stage = 0;
+      parity ^= 1;
+    }
   }
   DEVICE void skip(u32 steps) {
     parity ^= (stage + steps) / STAGES % 2;
@@ -91,15 +94,16 @@ using SourceOfA = Either<SPARSE, Compressed, TensorMap>;
 // The tiles that fall to this block, and its steps along k. A cluster's last tile may lie wholly
 // outside d. Under SPLIT_K, `parts` blocks have one tile between them, and share out its steps.
 // Where they meet in the workspace, neighbouring blocks take the same steps, to read the same operands.
-struct Work {
+struct TileScheduler {
   TileOrder<TILE_M * CLUSTER_M, TILE_N * CLUSTER_N> order;
   u32 total, parts, part, first_step, steps;
 
-  DEVICE Work(const Product& p, int band, int splits)
+  DEVICE TileScheduler(const Product& p, int band, int splits)
       : order(p, band), total(order.tiles_per_batch() * p.batches), parts(SPLIT_K ? splits : 1),
         part(SPLIT_K == IN_WORKSPACE ? blockIdx.x / total : blockIdx.x % parts) {
     const u32 all = ceil_div(p.k, TILE_K), each = all / parts, over = all % parts;
-    first_step = each * part + min(part, over), steps = each + (part < over);
+    first_step = each * part + min(part, over);
+    steps = each + (part < over);
   }
 
   DEVICE u32 first() const { return SPLIT_K == IN_WORKSPACE ? blockIdx.x % total : blockIdx.x / (CLUSTER * parts); }
@@ -111,21 +115,21 @@ struct Work {
   }
 };
 
-DEVICE void produce(const Product& p, const Work& work, Shared& shared, const SourceOfA& a,
+DEVICE void produce(const Product& p, const TileScheduler& scheduler, Shared& shared, const SourceOfA& a,
                     const TensorMap& b) {
-  Slot slot;
+  PipelineState state;
   // Every other tile starts where the last ones ended, at what the L2 still holds of the operands.
   // Ping-pong is for short sums, which gain nothing by it.
   bool backwards = false;
-  for (u32 index = work.first(); index < work.total; index += work.stride(), backwards ^= !PINGPONG) {
-    const Origin tile = work[index];
+  for (u32 index = scheduler.first(); index < scheduler.total; index += scheduler.stride(), backwards ^= !PINGPONG) {
+    const Origin tile = scheduler[index];
     const int a_batch = p.a.batch_stride ? tile.batch : 0, b_batch = p.b.batch_stride ? tile.batch : 0;
-    wait_for_earlier_kernels();
+    pdl_wait();
 #pragma unroll 1
-    for (u32 done = 0; done < work.steps; ++done, slot.next()) {
-      const u32 step = work.first_step + (backwards ? work.steps - 1 - done : done);
-      const u32 stage = address_of(shared.stages[slot.stage]), full = address_of(&shared.full[slot.stage]);
-      mbarrier_wait(address_of(&shared.empty[slot.stage]), slot.parity ^ 1);
+    for (u32 done = 0; done < scheduler.steps; ++done, state.next()) {
+      const u32 step = scheduler.first_step + (backwards ? scheduler.steps - 1 - done : done);
+      const u32 stage = address_of(shared.stages[state.stage]), full = address_of(&shared.full[state.stage]);
+      mbarrier_wait(address_of(&shared.empty[state.stage]), state.parity ^ 1);
       mbarrier_arrive_expecting(full, A_BYTES + TILE_N * LINE);
       A::fetch(stage, a, a_batch, tile.row, step, full);
       B::fetch(stage + B_OFFSET, b, b_batch, tile.column, step, full);
@@ -133,8 +137,8 @@ DEVICE void produce(const Product& p, const Work& work, Shared& shared, const So
   }
   // The block has to outlive the others' signals to it.
 #pragma unroll 1
-  for (int i = 0; CLUSTER > 1 && i < STAGES; ++i, slot.next()) {
-    mbarrier_wait(address_of(&shared.empty[slot.stage]), slot.parity ^ 1);
+  for (int i = 0; CLUSTER > 1 && i < STAGES; ++i, state.next()) {
+    mbarrier_wait(address_of(&shared.empty[state.stage]), state.parity ^ 1);
   }
 }
 

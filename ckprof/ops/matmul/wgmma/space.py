@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ckprof.ops.matmul.wgmma import Wgmma
+from ckprof.ops.matmul.wgmma.instance import Wgmma
 
 # Each takes tile_m, tile_n, cluster_m, cluster_n and stages.
 _pingpong, _coop = partial(Wgmma, "pingpong"), partial(Wgmma, "cooperative")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.plan import WORKSPACE, LibraryCall, Plan, round_up
+from ckprof.core.plan import WORKSPACE, HostCall, Plan, round_up
 from ckprof.ops.matmul.product import Matrix, Product, batch_stride, bias_stride
 from ckprof.ops.vendor import DATA_TYPES, library, refusal, set_attribute
 
@@ -34,7 +34,7 @@ def plan(product: Product, free_from: int) -> Plan:
         raise InstanceError(Status.UNSUPPORTED, f"cuSPARSELt has no {lack}")
     with refusal("cuSPARSELt", library("cusparseLt").cuSPARSELtError):
         matmul = _Matmul(p, free_from)
-    return Plan((LibraryCall(matmul.run),), (LibraryCall(matmul.prepare),), matmul.workspace_bytes)
+    return Plan((HostCall(matmul.run),), (HostCall(matmul.prepare),), matmul.workspace_bytes)
 
 
 def _lacks(p: Product) -> str | None:

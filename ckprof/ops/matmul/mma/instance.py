@@ -8,10 +8,10 @@ from ckprof.core.device import Device
 from ckprof.core.dtypes import DType
 from ckprof.core.op import Instance
 from ckprof.core.plan import Launch, Plan
-from ckprof.ops.matmul.problem import Gemm
+from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.product import misalignment, slab_bytes
 
-_SOURCE = Path(__file__).with_suffix(".cu")
+_SOURCE = Path(__file__).with_name("mma.cu")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Mma(Instance[Gemm]):
 
     @property
     def is_legal(self) -> bool:
-        """Threads cover whole rows of each operand in any layout, and the ring holds d's rows."""
+        """Threads cover whole rows of each operand in any layout, and the stages hold d's rows."""
         extents = self.tile_m, self.tile_n
         strips = self.threads // 32 * 16 * (self.warp_n + 8) * 4
         return (
@@ -67,10 +67,10 @@ class Mma(Instance[Gemm]):
 
 
 def _tile(
-    tile: tuple[int, int], warp: tuple[int, int], rings: dict[int, int], vectors: list[int]
+    tile: tuple[int, int], warp: tuple[int, int], pipelines: dict[int, int], vectors: list[int]
 ) -> Iterator[Mma]:
-    """`rings` gives the number of stages for each depth."""
-    for k_bytes, stages in rings.items():
+    """`pipelines` gives the number of stages for each depth."""
+    for k_bytes, stages in pipelines.items():
         yield from Mma.space(
             tile_m=tile[:1],
             tile_n=tile[1:],

@@ -1,4 +1,4 @@
-"""Copies of dense operands in the workspace, for those that the copy engine cannot read."""
+"""Copies of dense operands in the workspace, for those that TMA cannot read."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -45,6 +45,6 @@ def readable(matrix: Matrix, *, k_major: bool, start: int) -> Readable:
         row_stride=row_bytes // size,
         batch_stride=None,
     )
-    launch = Launch(kernel, (batches * blocks,), (_THREADS,), arguments, overlaps=True)
+    launch = Launch(kernel, (batches * blocks,), (_THREADS,), arguments, pdl=True)
     end = start + batches * rows * row_bytes
     return Readable(Matrix(copy, matrix.transposed != transpose), (launch,), start, end)

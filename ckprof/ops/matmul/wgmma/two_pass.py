@@ -24,4 +24,4 @@ def passes(p: Product, parts: int) -> tuple[Product, Launch]:
     sharers = next((n for n in (1, 2, 4) if warps * n >= _ENOUGH_WARPS), _WARPS)
     grid = (ceil_div(warps * sharers, _WARPS),)
     arguments = p.argument, Pointer(WORKSPACE), parts, sharers
-    return raw, Launch(kernel, grid, (32 * _WARPS,), arguments, overlaps=True)
+    return raw, Launch(kernel, grid, (32 * _WARPS,), arguments, pdl=True)

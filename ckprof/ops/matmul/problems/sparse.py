@@ -11,7 +11,7 @@ from ckprof.core.errors import UsageError
 from ckprof.core.options import option
 from ckprof.core.tensor import Content, Tensor
 from ckprof.core.values import ORDER, STRIDE, Integer, Switch, types
-from ckprof.ops.matmul.problem import Gemm
+from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.product import Product
 from ckprof.ops.sparsity.patterns import TYPES, require_multiple
 

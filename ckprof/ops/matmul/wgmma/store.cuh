@@ -1,10 +1,10 @@
-// From a warpgroup's sums to d, through the copy engine.
+// From a warpgroup's sums to d, through TMA.
 //
 // Each warp sends its own 16 rows out, a PIECE of columns at a time, so there is no barrier.
 // Stored rows of d must start and end on multiples of 16 bytes, except under WARPS_STORE,
 // where the warp itself copies each piece out.
 #pragma once
-#include "epilogue.cuh"
+#include "../epilogue.cuh"
 #include "ptx/hopper.cuh"
 
 constexpr int GROUP_ROWS = PINGPONG ? TILE_M : TILE_M / 2;  // of a tile, for one warpgroup
@@ -15,17 +15,17 @@ constexpr int OUTPUTS = PIECE / 2;  // of a piece, for one lane
 // All blocks of the cooperative schedule end their tiles together, and would wait for the L2 to
 // take them. So where registers allow, pieces past the buffers' room leave during the next sums.
 constexpr bool DEFERS = !PINGPONG && !SPLIT_K && !SPARSE && !is_fp8<Input> && sizeof(Output) <= 2 &&
-                        SLABS * TILE_N == 256 && EPILOGUE_CLASS != Epilogue::GENERAL;
+                        SLABS * TILE_N == 256 && EPILOGUE_CLASS != EpilogueClass::GENERAL;
 constexpr int AT_ONCE = DEFERS ? STORE_BUFFERS : PIECES;
 
 // Sums 4j..4j+3 of a slab are two adjacent columns of the j-th eight, in rows lane / 4 and 8 below.
-using Sums = Sum[SLABS][TILE_N / 2];
-using Outgoing = u8[STORE_BUFFERS][16 * PIECE * sizeof(Output)];
+using Accumulators = Accumulator[SLABS][TILE_N / 2];
+using StoreBuffers = u8[STORE_BUFFERS][16 * PIECE * sizeof(Output)];
 
 DEVICE int row_of(int i) { return i / 2 % 2 * 8 + threadIdx.x % 32 / 4; }
 DEVICE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
-// A piece is laid out as d is stored, under the copy engine's swizzle.
+// A piece is laid out as d is stored, under TMA's swizzle.
 DEVICE Output* staged(u8* buffer, int row, int column) {
   constexpr int WIDTH = (D_TRANSPOSED ? 16 : PIECE) * sizeof(Output);
   const int line = D_TRANSPOSED ? column : row, byte = (D_TRANSPOSED ? row : column) * sizeof(Output);
@@ -90,15 +90,15 @@ struct LaneBias {
 };
 
 // One warp's outputs on their way out.
-struct Outbox {
+struct Epilogue {
   const Product& p;
   const TensorMap& d;
-  Outgoing& buffers;
+  StoreBuffers& buffers;
   Packed<Output, OUTPUTS> held[PIECES];
   Origin corner;
-  int sent = PIECES, buffer = 0;
+  int stored = PIECES, buffer = 0;
 
-  DEVICE Outbox(const Product& p, const TensorMap& d, Outgoing& buffers) : p(p), d(d), buffers(buffers) {}
+  DEVICE Epilogue(const Product& p, const TensorMap& d, StoreBuffers& buffers) : p(p), d(d), buffers(buffers) {}
 
   // The last two pieces of a slab may overlap.
   DEVICE static int first_column(int piece) { return min(piece / SLABS * PIECE, TILE_N - PIECE); }
@@ -107,41 +107,41 @@ struct Outbox {
   }
 
   // Finishes this warp's rows, which start at `first`.
-  DEVICE void post(const Sums& sums, const LaneBias& lane_bias, Origin first) {
-    send_all();
+  DEVICE void finish_tile(const Accumulators& acc, const LaneBias& lane_bias, Origin first) {
+    store_rest();
     corner = first;
     LaneBias::Widened bias = {};
 #pragma unroll
     for (int piece = 0; piece < PIECES; ++piece) {
       const int slab = piece % SLABS;
       const Origin at = corner_of(piece);
-      if (EPILOGUE_CLASS != Epilogue::PLAIN && !slab) lane_bias.widen(bias, first_column(piece));
-      Sum x[OUTPUTS];
+      if (EPILOGUE_CLASS != EpilogueClass::PLAIN && !slab) lane_bias.widen(bias, first_column(piece));
+      Accumulator x[OUTPUTS];
 #pragma unroll
-      for (int i = 0; i < OUTPUTS; ++i) x[i] = sums[slab][first_column(piece) / 2 + i];
+      for (int i = 0; i < OUTPUTS; ++i) x[i] = acc[slab][first_column(piece) / 2 + i];
       held[piece] = finish(
           p, x, [&](int i) { return BY_ROW ? bias[2 * slab + i / 2 % 2][0] : bias[i / 4][i % 2]; },
           [&](int i) { return Origin{at.batch, at.row + row_of(i), at.column + column_of(i)}; });
-      if (piece < AT_ONCE) send(piece);
+      if (piece < AT_ONCE) store_piece(piece);
     }
-    sent = AT_ONCE;
+    stored = AT_ONCE;
   }
 
-  DEVICE void send_one() {
-    if (sent == PIECES) return;
+  DEVICE void store_next() {
+    if (stored == PIECES) return;
 #pragma unroll
     for (int piece = AT_ONCE; piece < PIECES; ++piece) {
-      if (piece == sent) send(piece);  // registers cannot be indexed
+      if (piece == stored) store_piece(piece);  // registers cannot be indexed
     }
-    ++sent;
+    ++stored;
   }
 
-  DEVICE void send_all() {
+  DEVICE void store_rest() {
 #pragma unroll 1
-    while (sent < PIECES) send_one();
+    while (stored < PIECES) store_next();
   }
 
-  DEVICE void send(int piece) {
+  DEVICE void store_piece(int piece) {
     const Origin at = corner_of(piece);
     if (elect_one()) tma_store_wait<STORE_BUFFERS - 1>();
     __syncwarp();

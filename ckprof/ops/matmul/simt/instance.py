@@ -6,9 +6,9 @@ from pathlib import Path
 from ckprof.core.device import Device
 from ckprof.core.op import Instance
 from ckprof.core.plan import Launch, Plan
-from ckprof.ops.matmul.problem import Gemm
+from ckprof.ops.matmul.problems.dense import Gemm
 
-_SOURCE = Path(__file__).with_suffix(".cu")
+_SOURCE = Path(__file__).with_name("simt.cu")
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 // A product on the tensor cores of sm_80 and later, with mma.sync fed by cp.async.
 //
 // A block owns a TILE_M x TILE_N tile of d, and each warp WARP_M x WARP_N of it. Operands keep
-// their global layout in a ring of STAGES buffers, each K_BYTES deep, with 16-byte chunks
+// their global layout in a pipeline of STAGES buffers, each K_BYTES deep, with 16-byte chunks
 // swizzled so that ldmatrix meets no bank conflict. Fragments are double-buffered across the
 // barrier. Rows of both operands must start on multiples of VECTOR_BYTES.
 // A SPARSE a arrives as whole slabs, and takes mma.sp.
-#include "epilogue.cuh"
+#include "../epilogue.cuh"
 #include "ptx/ampere.cuh"
 
 constexpr int WARPS_N = TILE_N / WARP_N, THREADS = TILE_M / WARP_M * WARPS_N * 32;
@@ -98,27 +98,27 @@ struct SparseOperand {
 
 using A = Either<SPARSE, SparseOperand, Operand<TILE_M, A_K_MAJOR>>;
 using B = Operand<TILE_N, B_K_MAJOR>;
-using Sums = Sum[WARP_M / 16][WARP_N / 8][4];
+using Accumulators = Accumulator[WARP_M / 16][WARP_N / 8][4];
 constexpr int STAGE_BYTES = A::BYTES + B::BYTES;
 
 // Adds the product of 16 rows of a and one `half` of 16 columns of b.
 template <int DEPTH>
-DEVICE void multiply(Sum (&sums)[4], const u32 (&a)[4], u32 metadata, const u32 (&b)[DEPTH][4], int half) {
+DEVICE void multiply(Accumulator (&acc)[4], const u32 (&a)[4], u32 metadata, const u32 (&b)[DEPTH][4], int half) {
   u32 column[2 * DEPTH];
 #pragma unroll
   for (int i = 0; i < 2 * DEPTH; ++i) column[i] = b[i / 2][i % 2 * 2 + half];
-  Sum fresh[4] = {};  // tensor cores keep few bits of an fp8 sum, so it is added outside them
-  if constexpr (DEPTH == 2) mma<Input>(is_fp8<Input> ? fresh : sums, a, column, metadata);
-  else mma<Input>(is_fp8<Input> ? fresh : sums, a, column);
+  Accumulator fresh[4] = {};  // tensor cores keep few bits of an fp8 sum, so it is added outside them
+  if constexpr (DEPTH == 2) mma<Input>(is_fp8<Input> ? fresh : acc, a, column, metadata);
+  else mma<Input>(is_fp8<Input> ? fresh : acc, a, column);
 #pragma unroll
-  for (int i = 0; i < 4 * is_fp8<Input>; ++i) sums[i] += fresh[i];
+  for (int i = 0; i < 4 * is_fp8<Input>; ++i) acc[i] += fresh[i];
 }
 
 // A fragment holds two adjacent columns a thread. Passing 16 rows at a time through shared
 // memory gives each thread 16 bytes of d instead.
-DEVICE void store_warp_tile(const Product& p, const Sums& sums, u8* shared, Origin corner) {
+DEVICE void store_warp_tile(const Product& p, const Accumulators& acc, u8* shared, Origin corner) {
   constexpr int RUN = 16 / sizeof(Output), LINE_RUNS = (D_TRANSPOSED ? 16 : WARP_N) / RUN;
-  using Strip = Sum[16][WARP_N + 8];
+  using Strip = Accumulator[16][WARP_N + 8];
   static_assert(THREADS / 32 * sizeof(Strip) <= STAGES * STAGE_BYTES);
   Strip& strip = reinterpret_cast<Strip*>(shared)[threadIdx.x / 32];
   const int lane = threadIdx.x % 32, along = lane % LINE_RUNS * RUN;
@@ -129,15 +129,15 @@ DEVICE void store_warp_tile(const Product& p, const Sums& sums, u8* shared, Orig
   for (int i = 0; i < WARP_M / 16; ++i) {
 #pragma unroll
     for (int j = 0; j < WARP_N / 4; ++j) {
-      const Sum pair[2] = {sums[i][j / 2][j % 2 * 2], sums[i][j / 2][j % 2 * 2 + 1]};
-      store(&strip[j % 2 * 8 + lane / 4][j / 2 * 8 + lane % 4 * 2], pack<Sum>(pair));
+      const Accumulator pair[2] = {acc[i][j / 2][j % 2 * 2], acc[i][j / 2][j % 2 * 2 + 1]};
+      store(&strip[j % 2 * 8 + lane / 4][j / 2 * 8 + lane % 4 * 2], pack<Accumulator>(pair));
     }
     __syncwarp();
 #pragma unroll 1
     for (int line = lane / LINE_RUNS; line < (D_TRANSPOSED ? WARP_N : 16); line += 32 / LINE_RUNS) {
       const int row = D_TRANSPOSED ? along : line, column = D_TRANSPOSED ? line : along;
       const Origin at = {corner.batch, corner.row + i * 16 + row, corner.column + column};
-      Sum x[RUN];
+      Accumulator x[RUN];
       if constexpr (D_TRANSPOSED) {
 #pragma unroll
         for (int j = 0; j < RUN; ++j) x[j] = strip[row + j][column];
@@ -179,7 +179,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
     }
   };
 
-  // Fill all of the ring but one stage.
+  // Fill all of the pipeline but one stage.
 #pragma unroll 1
   for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, stage);
   copy_async_wait<STAGES - 2>();
@@ -187,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
   load_fragments(0, 0);
 
   // Sum. A step refills the stage that the step before it read, which the barrier has freed.
-  Sums sums = {};
+  Accumulators acc = {};
   int stage = 0, free_stage = STAGES - 1;
   for (int step = 0; step < ceil_div(p.k, TILE_K); ++step) {
 #pragma unroll
@@ -204,14 +204,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
       for (int i = 0; i < WARP_M / 16; ++i) {
 #pragma unroll
         for (int j = 0; j < WARP_N / 8; ++j) {
-          multiply(sums[i][j], a[slice % 2][i], metadata[slice % 2][i], b[slice % 2][j / 2], j % 2);
+          multiply(acc[i][j], a[slice % 2][i], metadata[slice % 2][i], b[slice % 2][j / 2], j % 2);
         }
       }
     }
   }
 
-  // Finish, in the ring's memory.
+  // Finish, in the pipeline's memory.
   copy_async_wait<0>();
   __syncthreads();
-  store_warp_tile(p, sums, shared, {tile.batch, tile.row + warp_row, tile.column + warp_column});
+  store_warp_tile(p, acc, shared, {tile.batch, tile.row + warp_row, tile.column + warp_column});
 }

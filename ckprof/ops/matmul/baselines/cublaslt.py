@@ -8,7 +8,7 @@ import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.plan import WORKSPACE, LibraryCall, Plan
+from ckprof.core.plan import WORKSPACE, HostCall, Plan
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.product import Product, batch_stride, bias_stride
 from ckprof.ops.vendor import DATA_TYPES, library, refusal, set_attribute
@@ -98,7 +98,7 @@ class _Matmul:
         )
         sizes = self._found["workspace_size"][: count[0]].tolist()
         return [
-            Plan((LibraryCall(partial(self._run, self._found[i:].ctypes.data, size)),), (), size)
+            Plan((HostCall(partial(self._run, self._found[i:].ctypes.data, size)),), (), size)
             for i, size in enumerate(sizes)
         ]
 

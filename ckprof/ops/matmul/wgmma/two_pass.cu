@@ -1,27 +1,27 @@
 // Finishes a product whose k was split: adds the partial sums in a fixed order, and runs the epilogue.
-#include "epilogue.cuh"
+#include "../epilogue.cuh"
 #include "ptx/hopper.cuh"
 
 // `partials` is parts x batches x m x n, with rows padded to whole runs of four. A warp has 32
 // runs, whose parts it shares out among `sharers` neighbouring warps.
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
-add_parts(const Product p, const Sum* partials, int parts, int sharers) {
-  __shared__ Packed<Sum, 4> of_warp[WARPS][32];
+add_parts(const Product p, const Accumulator* partials, int parts, int sharers) {
+  __shared__ Packed<Accumulator, 4> of_warp[WARPS][32];
   const u32 across = ceil_div(p.n, 4), runs = across * p.m * p.batches;
   const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, share = warp % sharers;
   const u32 index = (blockIdx.x * WARPS + warp) / sharers * 32 + lane;
-  Sum sums[4] = {};
-  auto add = [&](Packed<Sum, 4> packed) {
-    Sum partial[4];
+  Accumulator acc[4] = {};
+  auto add = [&](Packed<Accumulator, 4> packed) {
+    Accumulator partial[4];
     unpack(packed, partial);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += partial[i];
+    for (int i = 0; i < 4; ++i) acc[i] += partial[i];
   };
-  wait_for_earlier_kernels();
-  admit_next_kernel();
+  pdl_wait();
+  pdl_launch_dependents();
 #pragma unroll 4
   for (int part = share; index < runs && part < parts; part += sharers) add(load<4>(partials + (u64(part) * runs + index) * 4));
-  of_warp[warp][lane] = pack<Sum>(sums);
+  of_warp[warp][lane] = pack<Accumulator>(acc);
   __syncthreads();
   if (share || index >= runs) return;
 #pragma unroll
@@ -31,5 +31,5 @@ add_parts(const Product p, const Sum* partials, int parts, int sharers) {
   const Origin at = {int(index / across / p.m), int(index / across % p.m), int(index % across * 4)};
   Run<4> run;
   run.fetch_bias(p, at);
-  run.finish_and_store(p, sums, at);
+  run.finish_and_store(p, acc, at);
 }

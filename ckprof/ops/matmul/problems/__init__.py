@@ -1,0 +1,1 @@
+"""What the products compute: their fields, tensors and references."""

@@ -1,0 +1,1 @@
+"""Products on the CUDA cores."""

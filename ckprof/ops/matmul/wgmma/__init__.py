@@ -1,0 +1,1 @@
+"""Products by TMA and wgmma, for Hopper."""
