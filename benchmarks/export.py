@@ -30,7 +30,7 @@ def launch(library, at, stream):
     assert status == 0
 
 
-def variants(library, problem, device):
+def variants(library, problem, target):
     return [Variant(Plan((HostCall(partial(launch, library)),)), {})]
 
 

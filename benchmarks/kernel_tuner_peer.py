@@ -13,7 +13,7 @@ from ckprof.tunable.files import load
 EXAMPLE = Path(__file__).parents[1] / "examples" / "user_transpose.py"
 
 op = load(EXAMPLE)
-n = op.problem().n
+n = op.problem().values()["n"]
 x = np.random.default_rng(0).standard_normal((n, n), np.float32)
 results, _ = tune_kernel(
     "transpose",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ckprof import ops
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Kernel, Launch, Plan
 from ckprof.core.settings import Settings
 from ckprof.profiler.profiler import Profiler
@@ -16,7 +16,7 @@ class Spin(Instance):
     nanoseconds: int
     name = property(lambda self: f"spin_{self.nanoseconds}")
 
-    def plan(self, problem, device):
+    def plan(self, problem, target):
         kernel = Kernel(Path(__file__).with_name("spin.cu"), "spin")
         return Plan((Launch(kernel, (1,), (32,), (self.nanoseconds,)),))
 
@@ -28,8 +28,8 @@ class Again(Instance):
     number: int
     name = property(lambda self: f"again_{self.number}")
 
-    def plan(self, problem, device):
-        return self.original.plan(problem, device)
+    def plan(self, problem, target):
+        return self.original.plan(problem, target)
 
 
 def main():

@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ckprof.version import __version__ as __version__
+
 if TYPE_CHECKING:
-    from ckprof.api import autotune, profile
-    from ckprof.core.errors import CkprofError, MachineError, UsageError
+    from ckprof.api import autotune, profile, read_records
+    from ckprof.core.errors import CkprofError, MachineError, Status, UsageError
     from ckprof.core.plan import ceil_div
     from ckprof.core.record import Record, Result
     from ckprof.deploy.tuned import Tuned
     from ckprof.tunable.arguments import In, InOut, Out
     from ckprof.tunable.spec import Tunable
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CkprofError",
@@ -22,19 +22,22 @@ __all__ = [
     "Out",
     "Record",
     "Result",
+    "Status",
     "Tunable",
     "Tuned",
     "UsageError",
     "autotune",
     "ceil_div",
     "profile",
+    "read_records",
 ]
 _HOMES = "core.errors core.plan core.record tunable.arguments tunable.spec deploy.tuned api"
 
 
 def __getattr__(name: str) -> Any:
     """Nothing is imported until it is used, so that `ckprof --help` stays quick."""
-    for home in _HOMES.split() if name in __all__ else ():
-        if hasattr(module := importlib.import_module(f"ckprof.{home}"), name):
-            return getattr(module, name)
+    if name in __all__:
+        for home in _HOMES.split():
+            if hasattr(module := importlib.import_module(f"ckprof.{home}"), name):
+                return getattr(module, name)
     raise AttributeError(f"module 'ckprof' has no attribute {name!r}")

@@ -1,29 +1,32 @@
 """`profile` and `autotune`. Their keywords are the command line's flags."""
 
-import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ckprof.backends import cache, open_backend, sources
-from ckprof.backends.base import Backend
-from ckprof.core.device import Device
-from ckprof.core.errors import CkprofError, InstanceError, MachineError, UsageError, suggest
-from ckprof.core.op import Op, Problem
-from ckprof.core.problems import expand
-from ckprof.core.record import BUSY, Record
+from ckprof.core.errors import MachineError, UsageError, suggest
+from ckprof.core.op import Op
+from ckprof.core.problem_list import requested
+from ckprof.core.record import Record
 from ckprof.core.settings import Settings
-from ckprof.core.task import Task
+from ckprof.deploy.dispatch import Dispatch
 from ckprof.deploy.tuned import Tuned
-from ckprof.deploy.winners import Stale, newest_valid, records_for
+from ckprof.deploy.tuner import Tuner, Winner
+from ckprof.profiler.profiler import Profiler
 from ckprof.profiler.selection import check_filters
-from ckprof.reports.record_file import parse_record, read_records
-from ckprof.sweep.station import Station
+from ckprof.store import record_file
+from ckprof.store.winners import Unusable, records_for
 from ckprof.tunable.files import OpLike, resolve
+
+
+def read_records(path: str | os.PathLike[str]) -> list[Record]:
+    """The records that `--out` wrote. One that a kill has torn is skipped, with a warning."""
+    return list(record_file.read_records(Path(path), partial(warnings.warn, stacklevel=3)))
 
 
 def profile(op: OpLike, /, **flags: Any) -> Record:
@@ -32,12 +35,14 @@ def profile(op: OpLike, /, **flags: Any) -> Record:
     `op` is a name, a Tunable, or a Python file with one. A failed instance is in the record.
     """
     found = resolve(op)
-    axes, settings = _read(found, flags)
-    problem, *others = _problems(found, axes)
+    axes, given = _read(found, flags)
+    settings = Settings.of(**given)
+    check_filters(found, settings)
+    problem, *others = requested(found, axes)
     if others:
         raise UsageError("profile takes one problem; call it for each, or run a sweep")
-    with closing(Station()) as station:
-        record = station.run(Task(0, found, problem, settings)).record
+    with Profiler(settings) as profiler:
+        record = profiler.profile(found, problem, settings)
     if not record.instances:
         raise UsageError(f"no instance that supports {problem.label} passes the filters")
     return record
@@ -52,42 +57,47 @@ def autotune(
     With `results`, a file of records or records themselves, nothing is tuned.
     """
     found = resolve(op)
-    axes, settings = _read(found, {"baselines": False, **flags})
+    axes, given = _read(found, flags)
+    settings = Settings.of(**{"baselines": False, **given})
+    check_filters(found, settings)
     if not settings.verify or not settings.time:
         raise UsageError("autotune has to verify and time; leave out verify, time and debug")
-    backend, settings = _open(settings, has_device=flags.get("device") is not None)
-    sources.forget_edited_files()
-    if results is None:
-        problems = _problems(found, axes)
-        with closing(Station()) as station:
-            records = [
-                _tuned(Task(0, found, p, settings), station, backend.device) for p in problems
-            ]
-    else:
-        records = _stored(found, axes, results, backend.device)
-    try:
-        return Tuned(found, records, backend, settings.device)
-    except InstanceError as error:
-        raise CkprofError(f"the winner cannot be loaded: {error}") from None
+    if "device" not in given and settings.backend != "emulator":
+        from ckprof.backends.cuda.driver import current_gpu
+
+        settings = replace(settings, device=current_gpu())
+    with closing(Tuner(found, settings, partial(warnings.warn, stacklevel=4))) as tuner:
+        if tuner.machine.target.emulated and settings.backend != "emulator":
+            raise MachineError(
+                "autotune needs an NVIDIA GPU, but there is none; "
+                'backend="emulator" gives an untimed kernel that takes NumPy arrays'
+            )
+        if results is None:
+            winners = [tuner.tuned(problem) for problem in requested(found, axes)]
+        else:
+            winners = _stored(tuner, axes, _records(results))
+        return Tuned(found, Dispatch(tuner, winners), settings)
 
 
-def _read(op: Op[Any], flags: Mapping[str, Any]) -> tuple[dict[str, Sequence[Any]], Settings]:
-    fields, known = op.problem.options(), Settings.options()
-    given = {name: _as_flag(value) for name, value in flags.items() if value is not None}
-    for name in given.keys() - fields.keys() - known.keys():
-        raise UsageError(f"there is no option {name!r}; {suggest(name, [*fields, *known])}")
+def _read(op: Op[Any], flags: Mapping[str, Any]) -> tuple[dict[str, Sequence[Any]], dict[str, Any]]:
+    """The problem's axes, and the settings by their names."""
+    fields, known = op.problem.options(), Settings.keys_beside(op.problem)
     axes: dict[str, Sequence[Any]] = {}
-    for name in given.keys() & fields.keys():
-        several = (
-            isinstance(given[name], list | tuple | range) and not fields[name].kind.is_sequence
-        )
-        values = given[name] if several else [given[name]]
-        axes[name] = list(dict.fromkeys(each for v in values for each in fields[name].axis(v)))
-        if not axes[name]:
-            raise UsageError(f"{name} is an empty list")
-    chosen = {name: given[name] for name in given.keys() & known.keys()}
-    settings = Settings.of(**chosen)
-    check_filters(op, settings)
+    settings = {}
+    for name, value in ((k, _as_flag(v)) for k, v in flags.items() if v is not None):
+        if name in fields:
+            several = isinstance(value, list | tuple | range) and not fields[name].kind.is_sequence
+            values = (
+                each for v in (value if several else [value]) for each in fields[name].axis(v)
+            )
+            axes[name] = list(dict.fromkeys(values))
+            if not axes[name]:
+                raise UsageError(f"{name} is an empty list")
+        elif name in known:
+            settings[known[name].name] = value
+        else:
+            keys = [*fields, *(option.key for option in known.values())]
+            raise UsageError(f"there is no option {name!r}; {suggest(name, dict.fromkeys(keys))}")
     return axes, settings
 
 
@@ -101,70 +111,36 @@ def _as_flag(value: Any) -> Any:
     return [f"{name}={','.join(map(str, values))}" for name, values in lists.items()]
 
 
-def _problems(op: Op[Any], axes: Mapping[str, Sequence[Any]]) -> list[Problem]:
-    return list(dict.fromkeys(expand(replace(op, builtin=({},)), axes)))
-
-
-def _open(settings: Settings, *, has_device: bool) -> tuple[Backend, Settings]:
-    """By default, on the caller's current GPU, which stays the current one."""
-    from ckprof.backends.cuda.driver import why_no_gpu
-
-    if settings.backend == "emulator":
-        return open_backend(settings), settings
-    if absence := why_no_gpu():
-        raise MachineError(
-            f"autotune needs an NVIDIA GPU, but {absence}; "
-            'backend="emulator" gives an untimed kernel that takes NumPy arrays'
-        )
-    import cupy
-
-    with cupy.cuda.Device() as current:
-        settings = settings if has_device else replace(settings, device=current.id)
-        return open_backend(settings), settings
-
-
-def _tuned(task: Task, station: Station, device: Device) -> Record:
-    space = task.op.space and task.op.space.axes  # a new value deserves a new tuning
-    request = task.op.name, space, task.problem.values(), task.settings.recorded()
-    key = "winner", device.name, device.arch, json.dumps(request)
-    if stored := cache.read(key):
-        with suppress(Stale, ValueError, KeyError):
-            return newest_valid(task.op, [parse_record(stored["record"].decode())], device)
-    outcome = station.run(task)
-    if len(outcome.record.failures) == len(outcome.record.tested):
-        raise CkprofError(f"no instance passed on {task.label}: {outcome.complaints[0]}")
-    for complaint in outcome.complaints + [BUSY] * outcome.record.busy:
-        warnings.warn(f"{task.label}: {complaint}", stacklevel=3)
-    if not outcome.record.busy:
-        cache.write(key, {"record": outcome.record.to_json().encode()})
-    return outcome.record
+def _records(results: object) -> list[Record]:
+    if isinstance(results, str | os.PathLike):
+        return read_records(results)
+    records: list[Any] = list(results) if isinstance(results, Iterable) else [results]
+    if not all(isinstance(record, Record) for record in records):
+        raise UsageError("`results` takes a file's path, or records as `profile` gives them")
+    return records
 
 
 def _stored(
-    op: Op[Any],
-    axes: Mapping[str, Sequence[Any]],
-    results: str | os.PathLike[str] | Iterable[Record],
-    device: Device,
-) -> list[Record]:
-    """Each winner is validated on its own. A stale one that was asked for by size is an error."""
-    if isinstance(results, str | os.PathLike):
-        results = read_records(Path(results), warnings.warn)
-    found = records_for(op, axes, results)
-    for name, axis in axes.items() if found else ():
-        for value in set(axis) - {getattr(problem, name) for problem in found}:
-            if op.problem.options()[name].size:
-                raise UsageError(f"the results hold no record of {op.name} with {name}={value}")
+    tuner: Tuner, axes: Mapping[str, Sequence[Any]], records: Sequence[Record]
+) -> list[Winner]:
+    """Each problem stands on its own. One with no winner is an error if it was asked for."""
+    op = tuner.op
+    found = records_for(op, axes, records)
     if not found:
         asked = " ".join(f"{name}={','.join(map(str, axis))}" for name, axis in axes.items())
         raise UsageError(f"the results hold no record of {op.name} {asked or 'with its defaults'}")
-    records, stale = [], []
-    for candidates in found.values():
+    for name, axis in axes.items():
+        absent = [v for v in axis if all(problem.values()[name] != v for problem in found)]
+        if absent and op.problem.options()[name].size:
+            raise UsageError(f"the results hold no record of {op.name} with {name}={absent[0]}")
+    winners, unusable = [], []
+    for each in found.values():
         try:
-            records.append(newest_valid(op, candidates, device))
-        except Stale as error:
-            stale.append(error)
-    if stale and (not records or len(found) == len(_problems(op, axes))):
-        raise stale[0]
-    for each in stale:
-        warnings.warn(f"left out: {each}", stacklevel=3)
-    return records
+            winners.append(tuner.stored(each, tuner.machine))
+        except Unusable as error:
+            unusable.append(error)
+    if unusable and (not winners or len(found) == len(requested(op, axes))):
+        raise unusable[0]
+    for complaint in unusable:
+        tuner.notify(f"left out: {complaint}")
+    return winners

@@ -8,9 +8,11 @@ import numpy as np
 
 from ckprof import ops
 from ckprof.core.dtypes import DType
-from ckprof.core.op import STANDARD, Expected, Instance, Op, Problem
+from ckprof.core.instance import Instance
+from ckprof.core.op import Op
 from ckprof.core.options import option
 from ckprof.core.plan import Kernel, Launch, Plan, Pointer
+from ckprof.core.problem import STANDARD, Expected, Problem
 from ckprof.core.tensor import Role, Tensor
 from ckprof.core.values import Switch
 from ckprof.ops.transpose.permutation import Permutation
@@ -47,7 +49,7 @@ class Planted(Instance):
     def name(self):
         return self.label or self.fault
 
-    def plan(self, problem, device):
+    def plan(self, problem, target):
         source = KERNELS / "planted.cu"
         kernel = Kernel.of(source, "planted", fault=self.fault, in_place=problem.in_place)
         arguments = Pointer("y"), Pointer("x"), SIZE, Pointer(None), np.int64(self.spin_ns)
@@ -68,7 +70,7 @@ class NaiveGemm(Instance):
     def name(self):
         return self.fault
 
-    def plan(self, problem, device):
+    def plan(self, problem, target):
         kernel = Kernel.of(KERNELS / "naive_gemm.cu", "naive_gemm", fault=self.fault)
         arguments = *map(Pointer, "dab"), problem.n, problem.k
         return Plan((Launch(kernel, (problem.m,), (problem.n,), arguments),))
@@ -88,12 +90,14 @@ class Mutant(Instance):
     name = "mutant"
     params = property(lambda self: self.original.params)
 
-    def plan(self, problem, device):
+    def plan(self, problem, target):
         def moved(launch):
+            if not isinstance(launch, Launch):
+                return launch
             source = self.folder / launch.kernel.source.relative_to(OPS)
             return replace(launch, kernel=replace(launch.kernel, source=source))
 
-        plan = self.original.plan(problem, device)
+        plan = self.original.plan(problem, target)
         return replace(plan, steps=tuple(map(moved, plan.steps)))
 
 

@@ -13,12 +13,10 @@ import pytest
 
 import ckprof
 from ckprof import ops
-from ckprof.backends.arguments import moving_parts, pack
-from ckprof.backends.base import Place
+from ckprof.backends.arguments import Arguments
 from ckprof.backends.cuda.driver import why_no_gpu
-from ckprof.core.device import HOPPER, Device
-from ckprof.core.plan import Pointer
-from ckprof.sweep.station import Station
+from ckprof.core.target import Target
+from ckprof.profiler.profiler import Profiler
 
 if why_no_gpu():
     xp, BACKEND = np, {"backend": "emulator"}
@@ -90,24 +88,25 @@ def test_each_size_gets_the_nearest_winner_that_supports_it(profile):
     tuned = ckprof.autotune("gemm", results=records, **FLAGS)
 
     def entry(m):
-        return tuned._plan_for(replace(tuned._winners[0].problem, m=m)).launches[0].kernel.entry
+        plan, _ = tuned._dispatch.choose(tuned._dispatch.at(m))
+        return plan.launches[0].kernel.entry
 
     assert [entry(16), entry(500)] == ["gemm_wgmma", "gemm_simt"]
     a, b = integers(16, 256), integers(64, 256)
     assert_product(tuned(a, b), a, b)
-    with pytest.raises(ckprof.UsageError, match="no tuned instance supports 50000x"):
-        alone = [records[0], profile("gemm", m=9, instance=SPLIT, **flags)]
-        ckprof.autotune("gemm", results=alone, **FLAGS)(xp.zeros((50000, 256), "f2"), b)
+    alone = [records[0], profile("gemm", m=9, instance=SPLIT, **flags)]
+    a = integers(3001, 256)
+    assert_product(ckprof.autotune("gemm", results=alone, **FLAGS)(a, b), a, b)
 
 
 def test_a_winner_is_tuned_once_and_again_after_its_source_changes(axpy, monkeypatch):
-    runs, run = [], Station.run
+    runs, run = [], Profiler.run
 
     def counted(*given):
         runs.append(outcome := run(*given))
         return replace(outcome, record=replace(outcome.record, busy=False))  # with other tests
 
-    monkeypatch.setattr(Station, "run", counted)
+    monkeypatch.setattr(Profiler, "run", counted)
     flags = {"n": 68, "where": {"WIDTH": 2, "THREADS": 128}, "seed": hash(axpy) % 2**32, **BACKEND}
     before, _ = ckprof.autotune(axpy, **flags), ckprof.autotune(axpy, **flags)
     assert len(runs) == 1
@@ -133,8 +132,9 @@ def test_stored_winners_are_validated_one_by_one(profile, tmp_path):
         return replace(other, instances=(replace(other.instances[0], **changes),))
 
     assert len(load(other).winners) == 2
+    with pytest.warns(UserWarning, match="has changed since; it was checked again"):
+        assert len(load(with_result(source="0" * 16), m=[8, 40]).winners) == 2
     for stale, cause in [
-        (with_result(source="0" * 16), "has changed since"),
         (with_result(name="gone"), "is gone"),
         (replace(other, device={**other.device, "name": "A100"}), "is from A100"),
         (replace(other, verified="none"), "not verified"),
@@ -169,23 +169,21 @@ def test_bad_keywords_are_refused(flags, cause):
         ckprof.profile("gemm", **flags)
 
 
-def test_the_moving_parts_are_all_that_depends_on_addresses():
+def test_moved_arguments_equal_those_that_are_laid_out_anew():
     op = ops.find("gemm-fastgelu")
-    launch = op.instances[0].plan(op.problem(), Device.modelled(HOPPER)).launches[0]
+    launch = op.instances[0].plan(op.problem(), Target.of("sm_90a")).launches[0]
 
-    def encode(_, addresses):
-        return np.full(16, addresses[0], np.uint64).tobytes()
+    def laid_out(*places):
+        arguments = Arguments(launch.arguments, lambda _: lambda at: np.full(16, at).tobytes())
+        for addresses in places:
+            arguments.at(addresses)
+        return arguments._bytes
 
-    for argument in launch.arguments:
-        here, there = (
-            {name: Place([start + 256 * i], 0) for i, name in enumerate(["a", "b", "bias", "d"])}
-            for start in (4096, 1 << 40)
-        )
-        packed = pack(argument, here, 1, encode)
-        for part, view in moving_parts(argument, packed):
-            (address,) = there[part.tensor].addresses
-            view[...] = address if isinstance(part, Pointer) else pack(part, there, 1, encode)
-        assert packed.tobytes() == pack(argument, there, 1, encode).tobytes()
+    here, there = (
+        {name: start + 256 * i for i, name in enumerate(["a", "b", "bias", "d"])}
+        for start in (4096, 1 << 40)
+    )
+    assert laid_out(here, there) == laid_out(there) != laid_out(here)
 
 
 @pytest.mark.gpu

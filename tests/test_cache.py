@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from ckprof.backends import nvrtc, sources
+from ckprof import compilers
+from ckprof.compilers import nvrtc, sources
 from ckprof.core.plan import Kernel
 
 
@@ -14,14 +15,15 @@ def build(tmp_path, monkeypatch):
     (tmp_path / "value.cuh").write_text("constexpr int VALUE = 1234;")
     source = tmp_path / "kernel.cu"
     source.write_text('#include "value.cuh"\nextern "C" __global__ void k(int* x) { *x = VALUE; }')
+    nvrtc.version()
     runs, run = [], nvrtc._run
     monkeypatch.setattr(nvrtc, "_run", lambda *arguments: runs.append(1) or run(*arguments))
 
     def build(arch="sm_80", **constants):
         runs.clear()
-        nvrtc._compile.cache_clear()
+        compilers._build.cache_clear()
         sources.forget_edited_files()
-        compiled = nvrtc.compile_kernel(Kernel.of(source, "k", **constants), arch)
+        compiled = compilers.build(Kernel.of(source, "k", **constants), arch)
         return bool(runs), compiled.ptx.decode()
 
     return build
@@ -46,6 +48,17 @@ def test_a_cut_entry_is_made_again(build, tmp_path, share):
     assert build() == (False, ptx)
 
 
+def test_one_flipped_bit_anywhere_in_an_entry_is_never_read(build, tmp_path):
+    _, ptx = build()
+    (entry,) = (tmp_path / "cache").iterdir()
+    size = entry.stat().st_size
+    for place in *range(0, size, size // 7), size - 40, size - 1:
+        content = bytearray(entry.read_bytes())
+        content[place] ^= 4
+        entry.write_bytes(content)
+        assert build() == (True, ptx)
+
+
 def test_an_unwritable_cache_costs_only_time(build, tmp_path):
     (tmp_path / "cache").write_text("a file where the folder should be")
     assert build()[0] and "1234" in build()[1]
@@ -54,7 +67,7 @@ def test_an_unwritable_cache_costs_only_time(build, tmp_path):
 def test_two_processes_fill_one_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CKPROF_CACHE_DIR", str(tmp_path))
     script = (
-        "from ckprof.backends.cache import cached\n"
+        "from ckprof.compilers.cache import cached\n"
         "for i in range(200):\n"
         "    files = {'file': bytes([i]) * 99999}\n"
         "    assert cached([str(i)], lambda: files) == files"

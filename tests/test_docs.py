@@ -60,8 +60,6 @@ def test_commands(ckprof, checkout, line):
         words += ["--param-mask=1", "--sample=1"]
     done = ckprof("", *words)
     tunes_to_export = words[0] == "export" and not re.search("--from|--instance", line)
-    if "--from" in words and "has changed since" in done.err:
-        pytest.skip("the kernels have changed since results/ was recorded")
     assert done.status == (3 if tunes_to_export and why_no_gpu() else 0), done.err
 
 

@@ -62,12 +62,13 @@ def test_a_stored_winner_needs_no_gpu_and_must_be_current(ckprof, profile, tmp_p
         records.write_text(replace(record, instances=(result,)).to_json())
         return ckprof(f"export gemm {flags} --from", records, "-o", file)
 
-    assert "has changed since" in export(replace(timed, source="0")).err
     assert "timed on a GPU" in export(replace(timed, time_us=None)).err
     assert "it has 8x64x256 fp16 NT" in export(timed, "--k 254 --layout NT").err
     assert not file.exists()
     assert export(timed).status == export(timed).status == 0
     assert SIMT in file.read_text() and "12.5 us, on H100" in file.read_text()
+    assert "has changed since" in export(replace(timed, source="0")).err
+    assert "checked on the emulator" in file.read_text() and "12.5 us" not in file.read_text()
 
 
 def test_it_never_overwrites_a_file_that_it_did_not_write(ckprof, sweep):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from test_hipsparselt import theirs  # noqa: F401
 
 from ckprof import UsageError
-from ckprof.reports.record_file import read_records
+from ckprof.store.record_file import read_records
 from ckprof.sweep.cases import read_sweeps
 
 DATA = Path(__file__).with_name("data")

@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from planted import mutated
 
-from ckprof import ops
-from ckprof.backends import nvrtc
-from ckprof.core.device import HOPPER, Device
+from ckprof import compilers, ops
 from ckprof.core.errors import UsageError
 from ckprof.core.plan import Kernel, round_up
-from ckprof.profiler.selection import survey
+from ckprof.core.settings import Settings
+from ckprof.core.target import Target
+from ckprof.profiler.selection import shortlist, survey
 
+HOPPER = "sm_90a"
 GEMM, FUSED = ops.find("gemm"), ops.find("gemm-fastgelu")
 # One small instance of each family: they compile and emulate quickest.
 SMALL = ("wgmma_64x64_pingpong_c1x2_s8", "mma_64x64_w32x32_k64_s3_v2", "simt_32x32x16_t4x4")
@@ -25,7 +26,7 @@ def assert_passes(record, families):
 
 
 def supporters(op, arch=HOPPER, **flags):
-    return [e.instance for e in survey(op, op.problem.of(**flags), arch) if not e.reason]
+    return [e.instance for e in survey(op, op.problem.of(**flags), Target.of(arch)) if not e.reason]
 
 
 # Several of the family's largest tiles, and enough k to wrap its rings.
@@ -42,7 +43,7 @@ def supporters(op, arch=HOPPER, **flags):
 )
 def test_every_instance_passes_with_ragged_edges(profile, pattern, m, n, k):
     flags = {"m": m, "n": n, "k": k, "layout": "NT" if "coop" in pattern else "NN"}
-    record = profile(FUSED, instance=pattern, **flags)
+    record = profile(FUSED, instance=pattern, all=True, **flags)
     able = supporters(FUSED, record.device["arch"], **flags)
     assert [r.name for r in record.tested] == [i.name for i in able if fnmatch(i.name, pattern)]
     assert able and not record.failures, record.failures
@@ -224,7 +225,11 @@ def test_overlapping_tensors_are_refused(flags, cause):
 
 
 def test_the_headline_has_30_to_60_instances():
-    assert 30 <= len(supporters(FUSED, m=49152, n=3072)) <= 60
+    problem, target = FUSED.problem(m=49152, n=3072), Target.of(HOPPER)
+    entries = shortlist(survey(FUSED, problem, target), problem, target, Settings())
+    run = [entry.instance for entry in entries if not entry.reason]
+    assert 30 <= len(run) <= 60
+    assert {instance.family for instance in run} == {"wgmma", "mma", "simt"}
 
 
 @given(
@@ -240,12 +245,12 @@ def test_a_reduced_shape_keeps_its_instances(sizes, layout, dtype):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
 def test_the_portable_families_compile(arch):
-    compile_for = partial(nvrtc.compile_kernel, arch=arch)
+    compile_for = partial(compilers.build, arch=arch)
     for op in map(ops.find, ops.built_in()):
         last_of_family = {instance.family: instance for instance in supporters(op, arch)}
         assert last_of_family and "wgmma" not in last_of_family
         for instance in last_of_family.values():
-            for launch in instance.plan(op.problem(), Device.modelled(arch)).launches:
+            for launch in instance.plan(op.problem(), Target.emulating(arch)).launches:
                 assert f".target {arch}".encode() in compile_for(launch.kernel).ptx
 
 
@@ -253,6 +258,6 @@ def test_the_code_that_only_a_gpu_runs_at_least_builds():
     from ckprof.backends.cuda import backend, timer
     from ckprof.ops.matmul.baselines.variants import epilogue_pass
 
-    assert backend.Cuda.name == "cuda"
+    assert not backend.Cuda.__abstractmethods__
     kernels = [epilogue_pass(FUSED.problem().product).kernel, Kernel(timer._SOURCE, "block")]
-    assert all(nvrtc.compile_kernel(kernel, HOPPER).cubin for kernel in kernels)
+    assert all(compilers.build(kernel, HOPPER).cubin for kernel in kernels)

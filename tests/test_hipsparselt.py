@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ckprof.core.errors import UsageError
-from ckprof.core.task import Aside
+from ckprof.core.task import Omissions
 from ckprof.sweep.cases import read_sweeps
 
 KEYS = """function name category M N K lda ldb ldc ldd stride_a batch_count alpha beta transA transB
@@ -39,9 +39,9 @@ def tasks_of(path):
 
 def test_mappings_axes_and_ranges_multiply_out_without_duplicates(theirs):
     test = "function: [spmm: [*f16, *i8]], matrix_size: [{M: 32}, {M: 64, K: 16..32..16}]"
-    aside = Aside()
+    omissions = Omissions()
     tasks = read_sweeps(
-        [theirs(f"{test}, alpha: [1, 1.0, 2], extra: [1, 2], M: 8", test)], {}, aside
+        [theirs(f"{test}, alpha: [1, 1.0, 2], extra: [1, 2], M: 8", test)], {}, omissions
     )
     sizes = [(32, 48), (64, 16), (64, 32)]
     assert sorted((t.problem.m, t.problem.k, t.problem.dtype, t.problem.alpha) for t in tasks) == [
@@ -50,7 +50,7 @@ def test_mappings_axes_and_ranges_multiply_out_without_duplicates(theirs):
         for dtype in ("fp16", "int8")
         for alpha in (1, 1, 2)  # a key that is left out differs from one that is given
     ]
-    assert aside.notices == [
+    assert omissions.notices == [
         "ignored, as they are not among the file's `Arguments`: extra (sweep.yaml:5)"
     ]
 

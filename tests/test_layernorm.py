@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from planted import mutated
 
 from ckprof import ops
+from ckprof.core.target import Target
 from ckprof.profiler.selection import survey
 
 LAYERNORM = ops.find("layernorm")
@@ -70,7 +71,8 @@ def test_every_instance_on_any_shape_and_stride(profile, m, n, padding):
 )
 def test_every_width_has_an_instance(n, dtype, arch):
     assert any(
-        not e.reason for e in survey(LAYERNORM, LAYERNORM.problem.of(n=n, dtype=dtype), arch)
+        not e.reason
+        for e in survey(LAYERNORM, LAYERNORM.problem.of(n=n, dtype=dtype), Target.of(arch))
     )
 
 
@@ -111,4 +113,4 @@ def test_every_built_in_problem_has_four_instances(arch):
     for name in ops.summaries():
         op = ops.find(name)
         for sizes in op.builtin:
-            assert sum(not e.reason for e in survey(op, op.problem(**sizes), arch)) >= 4
+            assert sum(not e.reason for e in survey(op, op.problem(**sizes), Target.of(arch))) >= 4

@@ -14,7 +14,7 @@ from ckprof.backends.cuda import driver
 from ckprof.core.settings import Settings
 from ckprof.profiler.profiler import Profiler
 from ckprof.reports import tables
-from ckprof.reports.record_file import parse_record
+from ckprof.store.record_file import parse_record
 
 QUICK = "gelu --instance v16_t128_u1 --no-time --no-baselines --n"
 
@@ -40,8 +40,9 @@ def test_no_cuda_packages_as_on_another_system(tmp_path):
 def test_a_driver_that_is_too_old_is_an_error_and_not_a_reason_to_emulate(monkeypatch):
     monkeypatch.setattr(driver.driver, "cuInit", lambda _: (driver.driver.CUresult(0),))
     monkeypatch.setattr(driver.driver, "cuDriverGetVersion", lambda: (0, 11080))
+    assert driver.why_no_gpu() is None
     with pytest.raises(MachineError, match=r"driver is for CUDA 11.8.*install driver 5"):
-        driver.why_no_gpu()
+        driver.require_release_of("13.0.88")
 
 
 def test_two_runs_share_a_cache_and_a_results_file(tmp_path):

@@ -17,8 +17,8 @@ from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 from ckprof.core.task import Task
 from ckprof.reports import tables
-from ckprof.reports.record_file import read_records
 from ckprof.reports.terminal import Terminal
+from ckprof.store.record_file import read_records
 
 
 def read(path):

@@ -23,7 +23,7 @@ def two_of_four(random, rows, columns):
 
 def test_every_instance_gives_a_back_from_the_identity(profile, npy):
     a = two_of_four(np.random.default_rng(0), 128, 128)
-    record = profile(SPMM, m=128, n=128, k=128, load=npy(a=a, b=np.eye(128)))
+    record = profile(SPMM, m=128, n=128, k=128, all=True, load=npy(a=a, b=np.eye(128)))
     assert_passes(record, "mma simt")
     assert {result.error for result in record.tested} == {0}
     assert len(record.tested) == len(supporters(SPMM, record.device["arch"], m=128, n=128, k=128))

@@ -8,6 +8,7 @@ from planted import wide_transpose
 
 from ckprof import ops
 from ckprof.core.errors import UsageError
+from ckprof.core.target import Target
 from ckprof.profiler.selection import survey
 from ckprof.sweep.cases import read_sweeps
 
@@ -49,7 +50,11 @@ def test_every_size_of_element(profile, dtype, shape, perm, family):
 @pytest.mark.parametrize("shape", ["8388609x2", "2x8388609"])
 def test_a_long_thin_matrix_needs_no_tall_grid(profile, shape):
     problem = TRANSPOSE.problem.of(shape=shape)
-    assert not [e.reason for e in survey(TRANSPOSE, problem, "sm_80") if "grid" in (e.reason or "")]
+    assert not [
+        e.reason
+        for e in survey(TRANSPOSE, problem, Target.of("sm_80"))
+        if "grid" in (e.reason or "")
+    ]
     assert families(profile(TRANSPOSE, shape=shape, sample=3)) == {"tiles", "packed", "general"}
 
 
@@ -79,7 +84,8 @@ def test_the_simplest_form_moves_the_same_elements(flags):
 def test_a_reduced_shape_keeps_its_instances(flags):
     problem = TRANSPOSE.problem.of(**flags)
     whole, small = (
-        [e.position for e in survey(TRANSPOSE, p, "sm_90a")] for p in (problem, problem.reduced())
+        [e.position for e in survey(TRANSPOSE, p, Target.of("sm_90a"))]
+        for p in (problem, problem.reduced())
     )
     assert whole == small and math.prod(problem.reduced().shape) < 2**21
 

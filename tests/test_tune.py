@@ -14,6 +14,7 @@ from ckprof import In, Out, Tunable, UsageError, ops
 from ckprof.core.errors import Status
 from ckprof.core.record import Result
 from ckprof.core.settings import Settings
+from ckprof.core.target import Target
 from ckprof.profiler.events import Job, Key
 from ckprof.profiler.search import search
 from ckprof.tunable.files import load
@@ -74,8 +75,8 @@ def test_the_transpose_has_96_instances_in_25_lines():
 
 def test_a_large_problem_is_reduced_to_one_that_the_constraints_allow():
     op = load(EXAMPLES / "axpy.py")
-    small = op.problem.of(n=100_000_002).reduced()
-    assert small.n < 300_000 and small.n % 4 == 2
+    n = op.problem.of(n=100_000_002).reduced().values()["n"]
+    assert n < 300_000 and n % 4 == 2
 
 
 def test_a_missed_element_is_caught_and_2_point_0_is_a_float(profile, scale):
@@ -139,7 +140,7 @@ def test_what_the_emulator_cannot_build_is_still_compiled(profile, scale):
         ({"params": {"SKIP": []}}, "takes from 1 to"),
         ({"params": {"SKIP": range(10**12)}}, "takes from 1 to"),
         ({"params": {"SKIP": ["0\n#error"]}}, "cannot be"),
-        ({"problem": {"n": 1, "seed": 1}}, "a name that ckprof uses"),
+        ({"problem": {"n": 1, "json": 1}}, "a name that ckprof uses"),
         ({"constraints": lambda SKIP: SKIP}, "leave no combination"),
         ({"name": "gelu"}, "give this one a `name`"),
         ({"reference": lambda x: x[1:]}, r"shape \(99,\), not \(100,\)"),
@@ -221,6 +222,6 @@ def test_the_search_learns_where_the_fast_instances_are(scale):
 
     op = scale(params={"SKIP": [0], "A": range(1000), "B": range(1000)}).op
     job = Job(op.problem(), (), (), Settings(budget=1e3, sample=160))
-    _, results = search(op, op.problem(), "sm_80", job, run)
+    _, results = search(op, op.problem(), Target.of("sm_80"), job, run)
     late = [result.time_us for result in results.values()][-32:]
     assert np.median(late) < 300  # at random it is about 690

@@ -9,7 +9,7 @@ from planted import Move, move, naive_gemm, statuses
 from ckprof import ops
 from ckprof.core.errors import UsageError
 from ckprof.core.settings import Settings
-from ckprof.profiler import bench, profiler
+from ckprof.profiler import profiler, workload
 from ckprof.profiler.worker import InProcess
 
 
@@ -118,7 +118,7 @@ def test_a_bad_npy_file_is_refused(profile, npy, arrays, cause):
 
 @pytest.mark.parametrize("resident", [True, False])
 def test_a_reference_too_large_to_keep_is_compared_in_chunks(monkeypatch, resident):
-    monkeypatch.setattr(bench, "resident_bytes", lambda *_: 0 if resident else 10**15)
+    monkeypatch.setattr(workload, "resident_bytes", lambda *_: 0 if resident else 10**15)
     monkeypatch.setattr(profiler, "Worker", InProcess)  # so that the patch reaches it
     settings = Settings(time=False, baselines=False)
     layernorm = ops.find("layernorm")

@@ -1,9 +1,9 @@
 """Where kernels run: on a GPU, or on an emulated one. Backends know no op."""
 
 from ckprof.backends.base import Backend
-from ckprof.core.device import HOPPER
 from ckprof.core.errors import MachineError, UsageError
 from ckprof.core.settings import Settings
+from ckprof.core.target import DEFAULT_ARCH
 
 
 def open_backend(settings: Settings) -> Backend:
@@ -20,15 +20,15 @@ def open_backend(settings: Settings) -> Backend:
             )
     from ckprof.backends.emulator.backend import Emulator
 
-    return Emulator(settings.arch or HOPPER)
+    return Emulator(settings.arch or DEFAULT_ARCH)
 
 
 def _open_gpu(settings: Settings) -> Backend:
     from ckprof.backends.cuda.backend import Cuda
 
     backend = Cuda(settings.device, line_info=settings.debug)
-    if settings.arch not in (None, backend.device.arch):
+    if settings.arch not in (None, backend.target.arch):
         raise UsageError(
-            f"this GPU is {backend.device.arch}; add --backend emulator to model {settings.arch}"
+            f"this GPU is {backend.target.arch}; add --backend emulator to model {settings.arch}"
         )
     return backend

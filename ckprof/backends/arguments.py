@@ -1,50 +1,81 @@
-"""Symbolic arguments to the bytes that a kernel takes, for all sets of buffers at once."""
+"""Symbolic arguments to the bytes that a kernel takes."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import ctypes
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, cast
 
 import numpy as np
 
-from ckprof.backends.base import Place
-from ckprof.core.dtypes import Array
-from ckprof.core.plan import Argument, Pointer, TensorMap
+from ckprof.core.plan import Argument, Pointer, TensorMap, round_up
 
-_TENSOR_MAP = np.dtype([("opaque", np.uint64, 16)])
+Encoder: TypeAlias = Callable[[int], bytes]  # from a tensor's address
+
+_TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
 
 
-def pack(
-    argument: Argument,
-    places: Mapping[str, Place],
-    sets: int,
-    encode: Callable[[TensorMap, tuple[int, ...]], bytes],
-) -> Array:
-    """One element a set, laid out as C lays it out."""
+class Arguments:
+    """Laid out once, as C lays them out. A launch rewrites only the addresses that have moved."""
+
+    def __init__(
+        self, arguments: Sequence[Argument], map_encoder: Callable[[TensorMap], Encoder]
+    ) -> None:
+        self._map_encoder, self._bytes = map_encoder, bytearray()
+        self._moving: list[tuple[str, slice, Encoder]] = []
+        self._addresses: Mapping[str, int] = {}
+        starts = [self._append(argument) for argument in arguments]
+        self._bytes.append(0)  # an empty buffer has no address
+        self._view = memoryview(self._bytes)
+        first = ctypes.addressof(ctypes.c_char.from_buffer(self._bytes))
+        self._table = (ctypes.c_void_p * len(starts))(*(first + start for start in starts))
+        self._table_address = ctypes.addressof(self._table)
+
+    def at(self, addresses: Mapping[str, int]) -> int:
+        """The address of a pointer to each argument, which holds until the next call."""
+        if addresses is not self._addresses:
+            before, self._addresses = self._addresses, {}  # in case an encoder refuses
+            for name, place, encode in self._moving:
+                if addresses[name] != before.get(name):
+                    self._view[place] = encode(addresses[name])
+            self._addresses = addresses
+        return self._table_address
+
+    def _append(self, argument: Argument) -> int:
+        start = self._pad(_alignment(argument))
+        match argument:
+            case Pointer(None):
+                self._bytes += bytes(8)
+            case Pointer(str(tensor)):
+                self._append_moving(tensor, 8, struct.Struct("Q").pack)
+            case TensorMap(tensor):
+                self._append_moving(tensor, _TENSOR_MAP_BYTES, self._map_encoder(argument))
+            case np.generic():
+                self._bytes += argument.tobytes()
+            case int() | float():
+                self._bytes += struct.pack("i" if isinstance(argument, int) else "f", argument)
+            case _:
+                for member in cast(tuple[Argument, ...], argument):
+                    self._append(member)
+                self._pad(_alignment(argument))
+        return start
+
+    def _append_moving(self, tensor: str, count: int, encode: Encoder) -> None:
+        self._moving.append((tensor, slice(len(self._bytes), len(self._bytes) + count), encode))
+        self._bytes += bytes(count)
+
+    def _pad(self, alignment: int) -> int:
+        self._bytes += bytes(round_up(len(self._bytes), alignment) - len(self._bytes))
+        return len(self._bytes)
+
+
+def _alignment(argument: Argument) -> int:
     match argument:
-        case Pointer(tensor, offset):
-            firsts = places[tensor].addresses[:sets] if tensor else [0] * sets
-            return np.array([first + offset for first in firsts], np.uint64)
-        case TensorMap(tensor, offset=offset):
-            maps = encode(argument, tuple(a + offset for a in places[tensor].addresses[:sets]))
-            return np.frombuffer(bytearray(maps), _TENSOR_MAP)
-        case tuple():
-            fields: tuple[Any, ...] = argument
-            members = [pack(field, places, sets, encode) for field in fields]
-            struct = np.zeros(sets, np.dtype([("", m.dtype) for m in members], align=True))
-            for name, member in zip(struct.dtype.names or (), members, strict=True):
-                struct[name] = member
-            return struct
+        case Pointer():
+            return 8
+        case TensorMap():
+            return _TENSOR_MAP_ALIGNMENT
         case np.generic():
-            return np.full(sets, argument)
-    return np.full(sets, argument, np.int32 if isinstance(argument, int) else np.float32)
-
-
-def moving_parts(argument: Argument, packed: Array) -> Iterator[tuple[Pointer | TensorMap, Array]]:
-    """What depends on a tensor's address, each with the view of `packed` that holds it."""
-    match argument:
-        case Pointer(tensor) | TensorMap(tensor):
-            if tensor:
-                yield argument, packed
-        case tuple():
-            fields: tuple[Any, ...] = argument
-            for field, name in zip(fields, packed.dtype.names or (), strict=True):
-                yield from moving_parts(field, packed[name])
+            return argument.dtype.alignment
+        case int() | float():
+            return 4
+    return max(map(_alignment, argument))

@@ -1,27 +1,30 @@
-"""What the profiler asks of a backend."""
+"""What a backend supplies: memory, a timer, and a plan bound to an executable."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
-from ckprof.core.device import Device
+from ckprof.compilers.base import Binary
 from ckprof.core.dtypes import Array
-from ckprof.core.plan import Copy, HostCall, Kernel, Launch, Step
+from ckprof.core.errors import InstanceError, Status
+from ckprof.core.plan import Call, Copy, HostCall, Kernel, Launch, Memset, Plan, Step
+from ckprof.core.target import Machine, Target
+from ckprof.core.tensor import Tensor
 
-Call: TypeAlias = Callable[[], None]
-Launcher: TypeAlias = Callable[[Mapping[str, int], int], None]  # takes addresses, and a stream
+Work: TypeAlias = Callable[[], None]  # queues something on the backend's own stream
 
 
 @dataclass(frozen=True)
-class Compiled:
-    """What NVRTC made of a source."""
+class Executable:
+    """A plan that is ready to run. The profiler checks and times it, and `Tuned` calls it."""
 
-    cubin: bytes
-    ptx: bytes
-    log: str
-    symbol: str  # the entry's name in them
+    setup: Call
+    steps: Call
+    collect: Call
+    whole: Call  # those three in turn
 
 
 class Memory(Protocol):
@@ -31,19 +34,12 @@ class Memory(Protocol):
     def ptr(self) -> int: ...
 
 
-class Place(NamedTuple):
-    """Where a tensor lies in each set of buffers."""
-
-    addresses: Sequence[int]
-    nbytes: int
-
-
 class Timer(Protocol):
-    def capture(self, calls: Sequence[Call]) -> Call:
-        """One call that replays all of `calls` as a graph."""
+    def capture(self, work: Sequence[Work]) -> Work:
+        """Replays all of `work` as a graph."""
 
-    def seconds(self, calls: Sequence[Call], *, flush: bool = False) -> float:
-        """The device's time for `calls`, without the host's; `flush` empties the L2 first."""
+    def seconds(self, work: Sequence[Work], *, flush: bool = False) -> float:
+        """The device's time for `work`, without the host's; `flush` empties the L2 first."""
 
     def is_shared(self) -> bool:
         """Whether another process is running kernels on the device just now."""
@@ -52,20 +48,27 @@ class Timer(Protocol):
 class Backend(ABC):
     """Work is queued in order. A kernel's fault is an `InstanceError`, by `synchronize` at last."""
 
-    name: str
-    device: Device
-    versions: Mapping[str, str]
-    gpu_id: str | None = None  # the same in every process that uses this GPU
-    timer: Timer | None = None
-    stream = 0
+    target: Target
     broken = False  # a fault has made the device useless to this process
+
+    @property
+    def stream(self) -> int:
+        return 0
+
+    @property
+    def timer(self) -> Timer | None:
+        return None
+
+    @abstractmethod
+    def machine(self) -> Machine:
+        """Loads the compilers, for their versions."""
 
     @abstractmethod
     def attach_thread(self) -> None:
         """Lets the calling thread use the device."""
 
     @abstractmethod
-    def build(self, kernel: Kernel) -> Compiled:
+    def build(self, kernel: Kernel) -> Binary:
         """Safe to call from several threads, and quick the second time."""
 
     @abstractmethod
@@ -75,42 +78,70 @@ class Backend(ABC):
     def allocate(self, nbytes: int) -> Memory: ...
 
     @abstractmethod
-    def upload(self, address: int, values: Array) -> None:
-        """`values` is contiguous. Safe to call from several threads."""
+    def copy(self, target: int, source: int, nbytes: int, stream: int | None = None) -> None: ...
 
     @abstractmethod
-    def download(self, address: int, into: Array) -> Array: ...
-
-    @abstractmethod
-    def copy(self, target: int, source: int, nbytes: int) -> None: ...
-
-    @abstractmethod
-    def fill(self, address: int, byte: int, nbytes: int) -> None: ...
+    def fill(self, address: int, byte: int, nbytes: int, stream: int | None = None) -> None: ...
 
     @abstractmethod
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def load(self, kernel: Kernel) -> Any:
-        """The kernel, ready to run whatever becomes of its source."""
+    def _launcher(self, launch: Launch, binary: Binary, tensors: Mapping[str, Tensor]) -> Call: ...
 
     @abstractmethod
-    def launcher(self, launch: Launch, loaded: Any, nbytes: Mapping[str, int]) -> Launcher:
-        """For tensors that move from call to call, with their sizes in `nbytes`."""
+    def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
+        """From any thread."""
 
-    @abstractmethod
-    def _bind_launch(
-        self, launch: Launch, loaded: Any, places: Mapping[str, Place], sets: int
-    ) -> list[Call]: ...
+    def upload(self, address: int, values: Array) -> None:
+        """`values` is contiguous, and has been read on return. Safe from several threads."""
+        self.copy(address, values.ctypes.data, values.nbytes)
 
-    def bind(self, step: Step, places: Mapping[str, Place], sets: int = 1) -> list[Call]:
-        """`step` on each of the first `sets` sets of buffers."""
+    def download(self, address: int, into: Array) -> Array:
+        self.copy(into.ctypes.data, address, into.nbytes)
+        self.synchronize()
+        return into
+
+    def bind(
+        self, plan: Plan, tensors: Iterable[Tensor], binary_of: Callable[[Kernel], Binary]
+    ) -> Executable:
+        named = {tensor.name: tensor for tensor in (*tensors, *plan.scratch)}
+        setup, steps, collect = (
+            [self._bind_step(step, named, binary_of) for step in part]
+            for part in (plan.setup, plan.steps, plan.collect)
+        )
+        parts = setup, steps, collect, setup + steps + collect
+        return Executable(*(partial(self._run, calls) for calls in parts))
+
+    def bind_own(self, launch: Launch) -> Work:
+        """One of the profiler's own kernels, whose arguments are plain addresses."""
+        return partial(self.bind(Plan((launch,)), (), self.build).whole, {}, self.stream)
+
+    def _bind_step(
+        self, step: Step, tensors: Mapping[str, Tensor], binary_of: Callable[[Kernel], Binary]
+    ) -> Call:
         match step:
             case Launch():
-                return self._bind_launch(step, self.load(step.kernel), places, sets)
+                binary = binary_of(step.kernel)
+                if reason := self._misfit(step, binary):
+                    raise InstanceError(Status.UNSUPPORTED, reason)
+                return self._launcher(step, binary, tensors)
             case Copy(target, source):
-                pairs = zip(places[target].addresses[:sets], places[source].addresses, strict=False)
-                return [partial(self.copy, *pair, places[source].nbytes) for pair in pairs]
+                nbytes = tensors[source].span_bytes
+                return lambda at, stream: self.copy(at[target], at[source], nbytes, stream)
+            case Memset(target, byte):
+                nbytes = tensors[target].span_bytes
+                return lambda at, stream: self.fill(at[target], byte, nbytes, stream)
             case HostCall(function):
-                each = ({name: p.addresses[i] for name, p in places.items()} for i in range(sets))
-                return [partial(function, addresses, self.stream) for addresses in each]
+                return function
+
+    def _misfit(self, launch: Launch, binary: Binary) -> str:
+        """The limits that only the compiler knows."""
+        most_shared = self.target.shared_bytes - binary.static_shared_bytes
+        if math.prod(launch.block) > binary.most_threads:
+            return f"its launch bounds limit a block to {binary.most_threads} threads"
+        if launch.shared_bytes > most_shared:
+            return f"its static shared memory limits the dynamic to {most_shared} bytes"
+        if launch.grid[0] % launch.cluster:
+            return "its grid is no whole number of clusters"
+        return binary.unsupported

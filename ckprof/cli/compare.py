@@ -10,8 +10,8 @@ from ckprof.cli.flags import FILE
 from ckprof.core.errors import UsageError
 from ckprof.core.values import Real, quoted
 from ckprof.reports.comparison import Change, Gate, Measure, compare
-from ckprof.reports.record_file import read_records
 from ckprof.reports.terminal import Column, Terminal, figure, plural, print_table, printable
+from ckprof.store.record_file import read_records
 
 
 @click.command("compare", epilog="Example: ckprof compare main.jsonl branch.jsonl --threshold 5%")
@@ -36,11 +36,13 @@ def command(
     passed, summary = _summary(changes, gate)
     if markdown:
         out.line(f"**{_escaped(summary)}**\n")
-        for cells in [titles, None, *([row[t] for t in titles] for row in rows)] if rows else ():
-            out.line(f"| {' | '.join(map(_escaped, cells) if cells else ['---'] * len(titles))} |")
+        if rows:
+            body = ([_escaped(row[title]) for title in titles] for row in rows)
+            for cells in titles, ["---"] * len(titles), *body:
+                out.line(f"| {' | '.join(cells)} |")
     else:
         columns = [
-            Column(t, right=t not in ("problem", "verdict"), spare=2 * (t == "noise"))
+            Column(t, right=t not in ("problem", "verdict"), spare=2 if t == "noise" else 0)
             for t in titles
         ]
         if rows:
@@ -70,7 +72,7 @@ def _row(change: Change, gate: Gate) -> dict[str, str]:
         return f"{1 / measure.value:.3f}x" if gate.baseline else figure(measure.value)
 
     unit = "ratio" if gate.baseline else "us"
-    more = f", and {len(change.faults) - 2} more" * (len(change.faults) > 2)
+    more = f", and {len(change.faults) - 2} more" if len(change.faults) > 2 else ""
     return {
         "problem": change.problem,
         f"old {unit}": shown(change.old),
@@ -86,10 +88,11 @@ def _summary(changes: Sequence[Change], gate: Gate) -> tuple[bool, str]:
     timed = sum(change.slowdown is not None for change in changes)
     untimed = sum(change.compared for change in changes) - timed
     basis = f"their ratio to {gate.baseline}" if gate.baseline else "time"
-    parts = [
-        f"{plural(timed, 'problem')} compared on {basis}, within {100 * gate.threshold:g}%"
-    ] * bool(timed)
-    parts += [f"{plural(untimed, 'untimed problem')} compared on status alone"] * bool(untimed)
+    parts, allowed = [], f"{100 * gate.threshold:g}%"
+    if timed:
+        parts.append(f"{plural(timed, 'problem')} compared on {basis}, within {allowed}")
+    if untimed:
+        parts.append(f"{plural(untimed, 'untimed problem')} compared on status alone")
     passed = bool(parts) and not failed
     head = "passed" if passed else f"failed on {plural(failed, 'problem')}" if failed else "failed"
     return passed, f"{head}: {'; '.join(parts) or 'nothing was compared'}"

@@ -9,23 +9,25 @@ from typing import Any
 
 import click
 
-from ckprof.cli.flags import FILE, flags_of, given
+from ckprof.cli.flags import FILE, flags_of, given, settings_from
 from ckprof.cli.groups import OnDemand
-from ckprof.core.device import HOPPER, Device, most_multiprocessors
+from ckprof.compilers import nvrtc
 from ckprof.core.errors import CkprofError, MachineError, UsageError
-from ckprof.core.op import Op, Problem
-from ckprof.core.problems import expand
-from ckprof.core.record import Record
+from ckprof.core.op import Op
+from ckprof.core.problem import Problem
+from ckprof.core.problem_list import requested
 from ckprof.core.settings import Settings
+from ckprof.core.target import DEFAULT_ARCH, Machine, Target
 from ckprof.core.task import Task
 from ckprof.deploy import export
-from ckprof.deploy.winners import Winner, device_of, newest_valid, plan_of, ranking, records_for
-from ckprof.profiler.selection import check_filters, chosen_for
+from ckprof.deploy.tuner import Tuner, Winner
+from ckprof.profiler.profiler import Profiler
+from ckprof.profiler.selection import chosen_for
 from ckprof.reports.progress import ProgressLine
-from ckprof.reports.record_file import read_records
 from ckprof.reports.tables import notices
 from ckprof.reports.terminal import Terminal
-from ckprof.sweep.station import Station
+from ckprof.store.record_file import read_records
+from ckprof.store.winners import ranking, records_for
 from ckprof.tunable.files import resolve
 
 _SETTINGS = ("instance_index", "instance", "where", "budget", "device", "arch", "cache", "timeout")
@@ -62,29 +64,28 @@ def command() -> None:
 
 
 def _export(op: Op[Any], values: Mapping[str, Any]) -> None:
-    settings, err = Settings.of(**given(Settings, values), baselines=False), Terminal(stderr=True)
-    check_filters(op, settings)
+    settings, err = replace(settings_from(op, values), baselines=False), Terminal(stderr=True)
     path, function = values["output"].expanduser(), values["name"]
     function = function or re.sub(r"\W", "_", f"ckprof_{op.name}", flags=re.ASCII)
     if not re.fullmatch(r"[A-Za-z_]\w*", function, re.ASCII):
         raise UsageError(f"--name {function!r} is not a C name")
     _refuse_to_overwrite(path)
     options = op.problem.options()
-    axes = {name: [options[name].parse(text)] for name, text in given(op.problem, values).items()}
+    axes = {name: [options[name].parse(text)] for name, text in given(options, values).items()}
     if values["from"]:
-        winner, device = _from_records(op, axes, settings, values["from"], err)
+        winner, target = _from_records(op, axes, settings, values["from"], err)
     else:
-        (problem,) = expand(replace(op, builtin=({},)), axes)
-        winner, device = _named(op, problem, settings) or _tuned(op, problem, settings, err)
-    text = export.exported(op.name, winner, device, function, path.name)
+        (problem,) = requested(op, axes)
+        winner, target = _named(op, problem, settings) or _tuned(op, problem, settings, err)
+    text = export.exported(op.name, winner, target, function, path.name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    unverified = ", unverified" * (winner.time_us is None)
+    unverified = "" if winner.time_us or winner.emulated else ", unverified"
     Terminal().paragraph(
-        f"{path}: {winner.instance.name} for {device.arch}{unverified}, as {function}"
+        f"{path}: {winner.instance.name} for {target.arch}{unverified}, as {function}"
     )
 
 
@@ -95,51 +96,48 @@ def _refuse_to_overwrite(path: Path) -> None:
                 raise UsageError(f"{path} exists, and is not an export; name a new file")
 
 
-def _named(op: Op[Any], problem: Problem, settings: Settings) -> tuple[Winner, Device] | None:
+def _named(op: Op[Any], problem: Problem, settings: Settings) -> tuple[Winner, Target] | None:
     """Where the filters leave a single instance."""
     if not settings.filters_instances or settings.budget:
         return None
-    arch = settings.arch or _local_arch(settings)
-    entries = chosen_for(op, problem, arch, settings)
+    target = _local_gpu(settings)
+    if not target or settings.arch not in (None, target.arch):
+        target = Target.of(settings.arch or DEFAULT_ARCH)
+    entries = chosen_for(op, problem, target, settings)
     chosen = [entry.instance for entry in entries if not entry.reason]
     if not chosen:
         why = entries[0].reason if entries else f"see `ckprof list {op.name}`"
-        raise UsageError(f"no chosen instance supports {problem.label} on {arch}: {why}")
-    device = Device(arch, arch, most_multiprocessors(arch), 0, 0)
-    plan = plan_of(op, chosen[0], problem, device)
-    return (Winner(problem, chosen[0], plan), device) if plan and len(chosen) == 1 else None
+        raise UsageError(f"no chosen instance supports {problem.label} on {target.arch}: {why}")
+    return (Winner(problem, chosen[0]), target) if len(chosen) == 1 else None
 
 
-def _local_arch(settings: Settings) -> str:
-    from ckprof.backends import open_backend
-    from ckprof.backends.cuda.driver import why_no_gpu
+def _local_gpu(settings: Settings) -> Target | None:
+    from ckprof.backends.cuda import driver
 
-    return HOPPER if why_no_gpu() else open_backend(settings).device.arch
+    return None if driver.why_no_gpu() else driver.describe(settings.device)
 
 
 def _tuned(
     op: Op[Any], problem: Problem, settings: Settings, err: Terminal
-) -> tuple[Winner, Device]:
-    from ckprof.backends.cuda.driver import why_no_gpu
-
-    if absence := why_no_gpu():
+) -> tuple[Winner, Target]:
+    if not (target := _local_gpu(settings)):
         raise MachineError(
-            f"finding the winner takes a GPU, but {absence}; "
+            "finding the winner takes a GPU, but there is none; "
             "give --from FILE.jsonl, or one instance by --instance or --instance-index"
         )
     progress = ProgressLine(err)
-    with closing(Station(on_progress=progress.update)) as station, progress.showing():
-        outcome = station.run(Task(0, op, problem, settings))
+    with Profiler(on_progress=progress.update) as profiler, progress.showing():
+        outcome = profiler.run(Task(0, op, problem, settings))
     if outcome.verdict != "passed":
         raise CkprofError(f"nothing was exported: {outcome.complaints[0]}")
     for notice in notices(outcome.record):
         err.paragraph(notice)
-    return _winner_of(op, outcome.record)
+    return Winner.of(op, *ranking(op, [outcome.record], target)[0]), target
 
 
 def _from_records(
     op: Op[Any], axes: Mapping[str, Any], settings: Settings, path: Path, err: Terminal
-) -> tuple[Winner, Device]:
+) -> tuple[Winner, Target]:
     if settings.filters_instances:
         raise UsageError("give either --from or a choice of instances")
     records = [
@@ -155,9 +153,12 @@ def _from_records(
             f"{len(found)} problems in {path} match; give the flags of one. "
             f"Of {op.name} it has {some}"
         )
-    return _winner_of(op, newest_valid(op, found.popitem()[1], None))
-
-
-def _winner_of(op: Op[Any], record: Record) -> tuple[Winner, Device]:
-    device = device_of(record)
-    return next(ranking(op, record, device)), device
+    _, matching = found.popitem()
+    timed = [record for record in matching if record.backend == "cuda"]
+    if not timed:
+        raise CkprofError(f"{path} has no instance that passed and was timed on a GPU")
+    target, local = Target.recorded(timed[-1].device), _local_gpu(settings)
+    if not local or local.name != target.name:
+        settings = replace(settings, backend="emulator", arch=target.arch)
+    with closing(Tuner(op, settings, err.paragraph)) as tuner:
+        return tuner.stored(matching, Machine("cuda", target, {"nvrtc": nvrtc.version()})), target

@@ -6,11 +6,13 @@ from typing import Any
 
 import click
 
-from ckprof.core.op import Op, Problem
-from ckprof.core.options import Option, Options
-from ckprof.core.problems import expand
+from ckprof.core.op import Op
+from ckprof.core.options import Option
+from ckprof.core.problem import Problem
+from ckprof.core.problem_list import expand
 from ckprof.core.settings import Settings
 from ckprof.core.values import Choice, Switch
+from ckprof.profiler.selection import check_filters
 
 FILE = click.Path(readable=False, path_type=Path)  # which the shell completes
 
@@ -22,18 +24,22 @@ def flags_for(options: Iterable[Option]) -> list[click.Parameter]:
 
 def flags_of(op: Op[Any], settings: Iterable[str]) -> list[click.Parameter]:
     """Its problem's, and those of the named settings."""
-    return flags_for([*op.problem.options().values(), *(Settings.options()[s] for s in settings)])
+    beside = Settings.beside(op.problem)
+    return flags_for([*op.problem.options().values(), *(beside[name] for name in settings)])
 
 
 def _flag(option: Option) -> click.Option:
     if isinstance(option.kind, Switch):
         default = "  [default: on]" if option.default else ""
-        names = [f"{option.flag}/--no-{option.flag[2:]}"]
+        names = [option.key, f"{option.flag}/--no-{option.flag[2:]}"]
         return click.Option(names, default=None, help=option.help + default)
     words = option.kind.words if isinstance(option.kind, Choice) else []
     unset = option.default in (None, ())
+    names = [option.key, option.flag]
+    if option.alias:
+        names.append("--" + option.alias.replace("_", "-"))
     return click.Option(
-        [option.name, option.flag, *(f"--{a.replace('_', '-')}" for a in [option.alias] if a)],
+        names,
         metavar=option.kind.metavar,
         multiple=option.kind.repeats,
         shell_complete=lambda _, __, start: [word for word in words if word.startswith(start)],
@@ -41,11 +47,20 @@ def _flag(option: Option) -> click.Option:
     )
 
 
-def given(owner: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name in owner.options() if values.get(name) not in (None, ())}
+def given(options: Mapping[str, Option], values: Mapping[str, Any]) -> dict[str, Any]:
+    """By name, the values that the command line holds."""
+    found = {name: values.get(option.key) for name, option in options.items()}
+    return {name: value for name, value in found.items() if value not in (None, ())}
+
+
+def settings_from(op: Op[Any], values: Mapping[str, Any]) -> Settings:
+    options = Settings.beside(op.problem)
+    settings = Settings.make(**{k: options[k].parse(v) for k, v in given(options, values).items()})
+    check_filters(op, settings)
+    return settings
 
 
 def problems_from(op: Op[Any], values: Mapping[str, Any]) -> list[Problem]:
     options = op.problem.options()
-    axes = {name: options[name].axis(text) for name, text in given(op.problem, values).items()}
+    axes = {name: options[name].axis(text) for name, text in given(options, values).items()}
     return list(expand(op, axes))

@@ -6,13 +6,14 @@ from typing import Any
 import click
 
 from ckprof import ops
-from ckprof.cli.flags import flags_of, given, problems_from
+from ckprof.cli.flags import flags_of, problems_from, settings_from
 from ckprof.cli.groups import OnDemand
-from ckprof.core.device import HOPPER
-from ckprof.core.op import Op, Problem
-from ckprof.core.problems import masked
+from ckprof.core.op import Op
+from ckprof.core.problem import Problem
+from ckprof.core.problem_list import masked
 from ckprof.core.settings import Settings
-from ckprof.profiler.selection import check_filters, chosen_for
+from ckprof.core.target import DEFAULT_ARCH, Target
+from ckprof.profiler.selection import chosen_for
 from ckprof.reports.terminal import Column, Terminal, plural, print_table
 from ckprof.tunable.files import resolve
 
@@ -59,8 +60,7 @@ def command(context: click.Context) -> None:
 
 
 def _list_op(op: Op[Any], values: dict[str, Any]) -> None:
-    settings, out = Settings.of(**given(Settings, values)), Terminal()
-    check_filters(op, settings)
+    settings, out = settings_from(op, values), Terminal()
     problems = masked(problems_from(op, values), settings.param_mask)
     if len(problems) == 1:
         _list_instances(out, op, problems[0][1], settings)
@@ -69,8 +69,8 @@ def _list_op(op: Op[Any], values: dict[str, Any]) -> None:
 
 
 def _list_instances(out: Terminal, op: Op[Any], problem: Problem, settings: Settings) -> None:
-    arch = settings.arch or HOPPER
-    entries = chosen_for(op, problem, arch, settings)
+    arch = settings.arch or DEFAULT_ARCH
+    entries = chosen_for(op, problem, Target.of(arch), settings)
     out.paragraph(f"{op.name} {problem.label} on {arch}", "bold")
     if remark := problem.remark:
         out.paragraph(remark)
@@ -90,8 +90,8 @@ def _list_instances(out: Terminal, op: Op[Any], problem: Problem, settings: Sett
 def _list_problems(
     out: Terminal, op: Op[Any], problems: Sequence[tuple[int, Problem]], settings: Settings
 ) -> None:
-    arch = settings.arch or HOPPER
-    chosen = [chosen_for(op, problem, arch, settings) for _, problem in problems]
+    arch = settings.arch or DEFAULT_ARCH
+    chosen = [chosen_for(op, problem, Target.of(arch), settings) for _, problem in problems]
     out.line(f"instances of {op.name}; give one problem to see their indexes", "bold")
     for name in dict.fromkeys(entry.instance.name for entries in chosen for entry in entries):
         out.line(f"  {name}")

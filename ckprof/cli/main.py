@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from ckprof import __version__, ops
+from ckprof import ops
 from ckprof.cli.groups import OnDemand
 from ckprof.core.errors import CkprofError, UsageError, missing, suggest
+from ckprof.version import __version__
 
 # Each is the `command` of a module here.
 _TOOLS = {

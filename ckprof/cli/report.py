@@ -8,8 +8,8 @@ import click
 from ckprof.cli.flags import FILE
 from ckprof.core.errors import MachineError, UsageError
 from ckprof.reports.exports import refuse_to_replace_inputs
-from ckprof.reports.record_file import read_records
 from ckprof.reports.terminal import Terminal
+from ckprof.store.record_file import read_records
 
 
 @click.command("report", epilog="Example: ckprof report results/h100/bert.jsonl -o report.html")

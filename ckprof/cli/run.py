@@ -13,14 +13,15 @@ import click
 from ckprof.cli.flags import FILE
 from ckprof.core.errors import UsageError
 from ckprof.core.outcome import Outcome
-from ckprof.core.task import Aside, Task
+from ckprof.core.target import Target
+from ckprof.core.task import Omissions, Task
 from ckprof.profiler.selection import survey
 from ckprof.reports import tables
 from ckprof.reports.exports import CsvFile, JunitFile
 from ckprof.reports.progress import ProgressLine
-from ckprof.reports.record_file import RecordWriter
 from ckprof.reports.summary import print_counts, print_warnings
 from ckprof.reports.terminal import Terminal, plural
+from ckprof.store.record_file import RecordWriter
 from ckprof.sweep.local import Outcomes
 
 OUTPUT_FLAGS = (
@@ -37,9 +38,9 @@ _FILES: dict[str, Any] = {"out": RecordWriter, "junit": JunitFile, "csv": CsvFil
 
 class Run:
     def __init__(
-        self, tasks: Sequence[Task], flags: Mapping[str, Any], aside: Aside | None = None
+        self, tasks: Sequence[Task], flags: Mapping[str, Any], omissions: Omissions | None = None
     ) -> None:
-        self._aside = aside or Aside()
+        self._omissions = omissions or Omissions()
         self.tasks = [_with_own_folders(task) for task in tasks] if len(tasks) > 1 else tasks
         self.err = Terminal(stderr=True)
         self.progress = ProgressLine(self.err)
@@ -50,10 +51,10 @@ class Run:
         self._out = self.err if self._json else Terminal()
         self._table: tables.ProblemTable | None = None
         self._counts: Counter[str] = Counter()
-        self._resumed = self._unjudged = 0
+        self._resumed = self._unjudged = self._tested = self._not_shortlisted = 0
         self._failed: list[Outcome] = []
         self._notices: dict[str, None] = {}
-        self._arch = ""
+        self._target: Target | None = None
 
     def follow(self, outcomes: Outcomes) -> int:
         with ExitStack() as stack:
@@ -73,9 +74,9 @@ class Run:
 
     def _show(self, outcome: Outcome) -> None:
         task, record = outcome.task, outcome.record
-        if not self._arch and record.backend == "emulator" and task.settings.backend == "auto":
+        if not self._target and record.backend == "emulator" and task.settings.backend == "auto":
             self.err.paragraph("No NVIDIA GPU found: kernels are emulated, to check but not time.")
-        self._arch = record.device["arch"]
+        self._target = Target.recorded(record.device)
         self._counts[outcome.verdict] += 1
         self._resumed += outcome.resumed
         self._unjudged += any(not each.applies_to(record) for each in task.requirements)
@@ -86,6 +87,8 @@ class Run:
         if len(self.tasks) == 1 and record.instances and not self._json:
             tables.print_ranking(self._out, outcome, verbose=self._verbose)
             return
+        self._tested += len(record.tested)
+        self._not_shortlisted += record.not_shortlisted
         self._notices |= dict.fromkeys(tables.notices(record))
         if outcome.verdict == "failed":
             self._failed.append(outcome)
@@ -104,6 +107,8 @@ class Run:
             out.line()
         for notice in self._notices:
             out.paragraph(notice)
+        if self._not_shortlisted:
+            out.paragraph(tables.shortlist_notice(self._tested, self._not_shortlisted))
         for outcome in self._failed:
             label = outcome.task.title
             out.paragraph(
@@ -117,13 +122,14 @@ class Run:
             out.paragraph(f"resumed: {plural(self._resumed, 'problem')} already on record")
         if len(self.tasks) > 1 or self._json:
             print_warnings(out, self.tasks)
-        if len(self.tasks) > 1 or self._aside.cases:
-            print_counts(out, counts, self._aside)
+        if len(self.tasks) > 1 or self._omissions.cases:
+            print_counts(out, counts, self._omissions)
         return 1 if counts["failed"] else 0
 
     def _explain_empty_selection(self) -> None:
+        assert self._target
         most = max(
-            sum(entry.position is not None for entry in survey(task.op, task.problem, self._arch))
+            sum(not entry.reason for entry in survey(task.op, task.problem, self._target))
             for task in self.tasks
         )
         index = min(task.settings.instance_index for task in self.tasks)

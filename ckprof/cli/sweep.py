@@ -13,14 +13,14 @@ from ckprof import ops
 from ckprof.cli.flags import FILE, flags_for, given
 from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.errors import CkprofError, UsageError, suggest
-from ckprof.core.problems import masked
+from ckprof.core.problem_list import masked
 from ckprof.core.record import Record, problem_key
 from ckprof.core.settings import Settings
-from ckprof.core.task import Aside, Task, Unrun
+from ckprof.core.task import Omissions, OmittedCase, Task
 from ckprof.core.values import Integer, quoted
-from ckprof.reports.record_file import read_records
 from ckprof.reports.summary import print_counts, print_warnings
 from ckprof.reports.terminal import Column, Terminal, plural, print_table
+from ckprof.store.record_file import read_records
 from ckprof.sweep import cluster, local
 from ckprof.sweep.cases import read_sweeps
 from ckprof.tunable.files import load
@@ -47,6 +47,8 @@ _FLAGS = (
 @click.command(
     "sweep",
     params=[*_FLAGS, *OUTPUT_FLAGS, *flags_for(Settings.options().values())],
+    # No op's field is a flag here, but the longer spelling of a setting works too.
+    context_settings={"token_normalize_func": lambda x: re.sub("ckprof-", "", x.replace("_", "-"))},
     epilog="\b\nExample: ckprof sweep configs/bert.yaml --out nightly.jsonl --junit nightly.xml",
 )
 def command(**flags: Any) -> None:
@@ -59,17 +61,17 @@ def command(**flags: Any) -> None:
     if sum(flags[name] is not None for name in ("device", "devices", "scheduler")) > 1:
         raise UsageError("give only one of --device, --devices and --scheduler")
     click.get_current_context().with_resource(ops.plugged_in(map(load, flags["plugin"])))
-    aside = Aside()
-    tasks = _chosen_tasks(flags, aside)
-    for notice in aside.notices:
+    omissions = Omissions()
+    tasks = _chosen_tasks(flags, omissions)
+    for notice in omissions.notices:
         Terminal(stderr=True).paragraph(notice)
     if not tasks:
-        print_counts(Terminal(stderr=True), Counter(), aside)
+        print_counts(Terminal(stderr=True), Counter(), omissions)
         raise CkprofError("nothing was tested: none of the chosen cases can run")
     if flags["dry_run"]:
-        _list(tasks, aside)
+        _list(tasks, omissions)
         return
-    run = Run(tasks, flags, aside)
+    run = Run(tasks, flags, omissions)
     stored = _stored(Path(flags["out"]).expanduser(), run.err) if flags["resume"] else {}
     work = ((t, stored.get(problem_key(t.op.name, t.problem.values()), ())) for t in run.tasks)
     if flags["scheduler"]:
@@ -83,26 +85,27 @@ def command(**flags: Any) -> None:
     click.get_current_context().exit(run.follow(outcomes))
 
 
-def _chosen_tasks(flags: Mapping[str, Any], aside: Aside) -> list[Task]:
+def _chosen_tasks(flags: Mapping[str, Any], omissions: Omissions) -> list[Task]:
     """Cases that do not run have no mask bit, and count in the first shard."""
     options = Settings.options()
-    overrides = {name: options[name].parse(v) for name, v in given(Settings, flags).items()}
+    overrides = {name: options[name].parse(v) for name, v in given(options, flags).items()}
     mask = overrides.pop("param_mask", None)
     gc.disable()  # a long sweep is millions of objects, and the collector would visit them often
     try:
-        tasks = read_sweeps(flags["files"], overrides, aside)
+        tasks = read_sweeps(flags["files"], overrides, omissions)
     finally:
         gc.freeze()
         gc.enable()
     if mask is not None:
         tasks = [task for _, task in masked(tasks, mask)]
-        aside.cases.clear()
+        omissions.cases.clear()
     if wanted := {tag.strip() for text in flags["tag"] for tag in text.split(",")}:
-        known = _tags(tasks, aside)
-        for tag in wanted - known.keys():
+        known = _tags(tasks, omissions)
+        if unknown := wanted - known.keys():
+            tag = min(unknown)
             raise UsageError(f"--tag: no case has {quoted(tag)}; {suggest(tag, known or ['none'])}")
         tasks = [task for task in tasks if wanted.intersection(task.tags)]
-        aside.cases[:] = [case for case in aside.cases if wanted.intersection(case.tags)]
+        omissions.cases[:] = [case for case in omissions.cases if wanted.intersection(case.tags)]
     if flags["shard"] is None:
         return tasks
     shard = re.fullmatch(r"(\d{1,9})/(\d{1,9})", flags["shard"].strip())
@@ -111,16 +114,16 @@ def _chosen_tasks(flags: Mapping[str, Any], aside: Aside) -> list[Task]:
     if int(shard[1]) > len(tasks):
         raise CkprofError(f"nothing was tested: {plural(len(tasks), 'problem')} fill fewer shards")
     if int(shard[1]) > 1:
-        aside.cases.clear()
+        omissions.cases.clear()
     return tasks[int(shard[1]) - 1 :: int(shard[2])]
 
 
-def _tags(tasks: Sequence[Task], aside: Aside) -> Counter[str]:
-    every: list[Task | Unrun] = [*tasks, *aside.cases]
+def _tags(tasks: Sequence[Task], omissions: Omissions) -> Counter[str]:
+    every: list[Task | OmittedCase] = [*tasks, *omissions.cases]
     return Counter(tag for case in every for tag in case.tags)
 
 
-def _list(tasks: Sequence[Task], aside: Aside) -> None:
+def _list(tasks: Sequence[Task], omissions: Omissions) -> None:
     rows = [
         {
             "bit": str(task.bit),
@@ -137,9 +140,11 @@ def _list(tasks: Sequence[Task], aside: Aside) -> None:
         out, [Column(title, right=title not in ("problem", "tags")) for title in titles], rows
     )
     print_warnings(out, tasks)
-    if aside.cases:
-        out.paragraph(", ".join(f"{count:,} {tag}" for tag, count in _tags(tasks, aside).items()))
-        print_counts(out, Counter({"to run": len(tasks)}), aside)
+    if omissions.cases:
+        out.paragraph(
+            ", ".join(f"{count:,} {tag}" for tag, count in _tags(tasks, omissions).items())
+        )
+        print_counts(out, Counter({"to run": len(tasks)}), omissions)
     else:
         out.line(plural(len(tasks), "problem"), "bold")
 

@@ -1,9 +1,9 @@
 """Dataclass fields that are also flags."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.values import Kind, Switch, quoted
@@ -17,10 +17,16 @@ class Option:
     help: str
     size: bool  # giving any size replaces the op's built-in problem list
     alias: str | None  # another name for it
+    prefix: str = ""  # of a setting whose name an op's field has taken
+
+    @property
+    def key(self) -> str:
+        """As a keyword, or in a sweep."""
+        return self.prefix + self.name
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return "--" + self.key.replace("_", "-")
 
     def parse(self, value: Any) -> Any:
         """Converts text, or a Python value by way of its text."""
@@ -61,31 +67,43 @@ def option(
 class Options:
     """A frozen dataclass whose every field was declared with `option`."""
 
+    # Comes before each option's name in its attribute's, where a user chooses the names.
+    _attribute_prefix: ClassVar[str] = ""
+
     @classmethod
     @cache
     def options(cls) -> Mapping[str, Option]:
-        return {f.name: Option(f.name, f.default, **f.metadata) for f in fields(cls)}
+        named = {f.name.removeprefix(cls._attribute_prefix): f for f in fields(cls)}
+        return {name: Option(name, f.default, **f.metadata) for name, f in named.items()}
 
     @classmethod
-    def of(cls, **values: Any) -> Self:
+    def of(cls, /, **values: Any) -> Self:
         """Checks and converts `values` as if they were flags. None stands for the default."""
         known = cls.options()
-        for name in values.keys() - known.keys():
-            raise UsageError(f"there is no option {quoted(name)}; {suggest(name, known)}")
-        return cls(**{name: known[name].parse(v) for name, v in values.items() if v is not None})
+        if unknown := min(values.keys() - known.keys(), default=None):
+            raise UsageError(f"there is no option {quoted(unknown)}; {suggest(unknown, known)}")
+        return cls.make(**{k: known[k].parse(v) for k, v in values.items() if v is not None})
+
+    @classmethod
+    def make(cls, /, **values: Any) -> Self:
+        """From values that are converted already."""
+        return cls(**{cls._attribute_prefix + name: value for name, value in values.items()})
+
+    def replaced(self, /, **values: Any) -> Self:
+        return replace(self, **{self._attribute_prefix + name: v for name, v in values.items()})
 
     def values(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.options()}
+        return {name: getattr(self, self._attribute_prefix + name) for name in self.options()}
 
     def changed(self) -> dict[str, Any]:
         """The values that a command line has to spell out."""
+        options = self.options()
         return {
             name: value
-            for name, option in self.options().items()
-            if (value := getattr(self, name)) is not None
-            and (option.size or value != option.default)
+            for name, value in self.values().items()
+            if value is not None and (options[name].size or value != options[name].default)
         }
 
-    def flags(self) -> list[str]:
-        options = self.options()
+    def flags(self, spelt: Mapping[str, Option] | None = None) -> list[str]:
+        options = spelt or self.options()
         return [word for name, v in self.changed().items() for word in options[name].words(v)]

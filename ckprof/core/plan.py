@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ckprof.core.device import shared_memory_limit
+from ckprof.core.dtypes import DType
+from ckprof.core.target import Target
+from ckprof.core.tensor import Role, Tensor
 
-WORKSPACE = "workspace"  # the name under which a plan's workspace is a tensor
-
+_SCRATCH_ALIGNMENT = 128  # within a workspace
 _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -26,7 +27,7 @@ class Kernel:
     # A user's: it may use the toolkit's headers, and its entry may be any C++ name.
     foreign: bool = False
     suffix: str = ""  # text that follows the source
-    stamp: str = field(default="", compare=False)  # counts in its hash, but is not compiled
+    compiler: str = "nvrtc"
 
     @classmethod
     def of(cls, source: Path, entry: str, **constants: object) -> "Kernel":
@@ -42,7 +43,6 @@ class Pointer(NamedTuple):
     """The address of a tensor's first element, or null."""
 
     tensor: str | None
-    offset: int = 0  # in bytes
 
 
 class TensorMap(NamedTuple):
@@ -53,7 +53,6 @@ class TensorMap(NamedTuple):
     extents: tuple[int, int, int]  # columns, rows, batches
     stride_bytes: tuple[int, int]  # between rows, between batches
     box: tuple[int, int]  # columns, rows; 16, 32, 64 or 128 bytes wide
-    offset: int = 0  # in bytes
 
 
 # An int reaches the kernel as an int, a float as a float, a plain tuple as a C struct.
@@ -70,15 +69,17 @@ class Launch:
     cluster: int = 1  # blocks, along x
     pdl: bool = False  # programmatic dependent launch: it waits for the kernel before it itself
 
-    def exceeded_limit(self, arch: str) -> str | None:
-        threads, shared_limit = math.prod(self.block), shared_memory_limit(arch)
+    def exceeded_limit(self, target: Target) -> str | None:
+        threads, shared_limit = math.prod(self.block), target.shared_bytes
         if threads > _MAX_THREADS:
             return f"a block of {threads} threads is past the limit of {_MAX_THREADS}"
         if self.shared_bytes > shared_limit:
             return (
                 f"needs {self.shared_bytes / 1024:.4g} KiB of shared memory; "
-                f"the limit on {arch} is {shared_limit // 1024} KiB"
+                f"the limit on {target.arch} is {shared_limit // 1024} KiB"
             )
+        if self.cluster > target.largest_cluster:
+            return f"this GPU has no clusters of {self.cluster} blocks"
         for what, sizes, limits in (
             ("block", self.block, _MAX_BLOCK),
             ("grid", self.grid, _MAX_GRID),
@@ -98,27 +99,58 @@ class Copy:
 
 
 @dataclass(frozen=True)
+class Memset:
+    """Sets every byte of a tensor."""
+
+    target: str
+    byte: int = 0
+
+
+# Takes each tensor's address by its name, and a stream.
+Call: TypeAlias = Callable[[Mapping[str, int], int], None]
+
+
+@dataclass(frozen=True)
 class HostCall:
-    """Vendor code, called with the tensors' addresses and a stream."""
+    """Host code that queues work, such as a vendor's library."""
 
-    function: Callable[[Mapping[str, int], int], None]
+    function: Call
 
 
-Step: TypeAlias = Launch | Copy | HostCall
+Step: TypeAlias = Launch | Copy | Memset | HostCall
 
 
 @dataclass(frozen=True)
 class Plan:
     steps: tuple[Step, ...]  # timed
     setup: tuple[Step, ...] = ()  # untimed, once for each set of buffers
-    workspace_bytes: int = 0
+    scratch: tuple[Tensor, ...] = ()  # its own tensors, beside the problem's
     collect: tuple[Step, ...] = ()  # untimed, before a check: fetches outputs kept elsewhere
 
     @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return *self.setup, *self.steps, *self.collect
+
+    @property
     def launches(self) -> list[Launch]:
-        return [
-            step for step in (*self.steps, *self.setup, *self.collect) if isinstance(step, Launch)
-        ]
+        return [s for s in (*self.steps, *self.setup, *self.collect) if isinstance(s, Launch)]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch.kernel for launch in self.launches]
+
+    @property
+    def workspace(self) -> tuple[dict[str, int], int]:
+        """The scratch tensors in one allocation: the offset of each, and the bytes of all."""
+        offsets, end = {}, 0
+        for tensor in self.scratch:
+            offsets[tensor.name] = round_up(end, _SCRATCH_ALIGNMENT)
+            end = offsets[tensor.name] + tensor.span_bytes
+        return offsets, end
+
+
+def scratch_bytes(name: str, count: int) -> Tensor:
+    return Tensor(name, DType.UINT8, (count,), Role.SCRATCH)
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -18,7 +18,7 @@ class Result:
     index: int | None = None
     name: str
     params: Mapping[str, Any] = field(default_factory=dict)
-    source: str | None = None  # a hash of source, headers and options
+    source: str | None = None  # its fingerprint: a hash of all that decided this result
     status: Status
     reason: str | None = None
     error: float | None = None  # the worst element's error over its bound
@@ -69,6 +69,7 @@ class Record:
     verified: str  # full, reduced or none
     instances: tuple[Result, ...]
     baselines: tuple[Result, ...] = ()
+    not_shortlisted: int = 0  # instances that support the problem and pass the filters
     case: Mapping[str, Any] | None = None  # where in a sweep it came from
     answer: Answer | None = None  # where the problem is a question
     busy: bool = False  # another process was using the GPU, so the times may be too long
@@ -109,7 +110,7 @@ class Record:
         fields = {"format": FORMAT, **vars(self), "best": self.best and self.best.name}
         for key in ("instances", "baselines"):
             fields[key] = [vars(result) for result in fields.pop(key)]
-        for key in ("checked_problem", "case", "answer", "busy"):
+        for key in ("checked_problem", "not_shortlisted", "case", "answer", "busy"):
             if not fields[key]:
                 del fields[key]
         return json.dumps(fields, allow_nan=False, separators=(",", ":"))

@@ -1,16 +1,19 @@
 """How problems are profiled: everything but the problem itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ckprof.core.device import ARCH
 from ckprof.core.fills import FILL, Fill
 from ckprof.core.op import Baseline
-from ckprof.core.options import Options, option
+from ckprof.core.options import Option, Options, option
+from ckprof.core.target import ARCH
 from ckprof.core.values import Assignment, Choice, Duration, Integer, Mask, Real, Switch, Text
 
 # These change neither what is run nor what is measured, so records leave them out.
 _UNRECORDED = {"param_mask", "backend", "device", "arch", "save", "dump", "log"}
+# Those that came after the first release. At their defaults, they are no part of a winner's key.
+_ADDED = {"all"}
+OWN_PREFIX = "ckprof_"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Settings(Options):
     where: tuple[tuple[str, str], ...] = option(
         (), Assignment("PARAM=A,B"), "Only instances whose parameter has one of the values."
     )
+    all: bool = option(False, Switch(), "Every instance, rather than the likeliest to win.")
     sample: int | None = option(None, Integer(1), "N instances a problem, families in turn.")
     budget: float | None = option(
         None, Duration(), "Search a user's kernel for this long, rather than try every instance."
@@ -74,6 +78,21 @@ class Settings(Options):
             for stage in ("time", "baselines"):
                 object.__setattr__(self, stage, False)
 
+    @classmethod
+    def beside(cls, problem: type[Options]) -> dict[str, Option]:
+        """By name. A field of the problem wins over a setting, which then takes a prefix."""
+        taken = problem.options()
+        return {
+            name: replace(each, prefix=OWN_PREFIX) if name in taken else each
+            for name, each in cls.options().items()
+        }
+
+    @classmethod
+    def keys_beside(cls, problem: type[Options]) -> dict[str, Option]:
+        """By every key that gives one. The prefix is never wrong."""
+        options = cls.beside(problem).values()
+        return {key: each for each in options for key in (each.key, OWN_PREFIX + each.name)}
+
     def runs(self, baseline: Baseline[Any]) -> bool:
         asked = baseline.asked_by is None or baseline.asked_by in self.baseline
         return self.baselines and asked
@@ -90,3 +109,8 @@ class Settings(Options):
             for name, value in self.values().items()
             if name not in _UNRECORDED
         }
+
+    def winner_key(self) -> dict[str, Any]:
+        """Equal in every release for equal requests, so that an upgrade finds the old winners."""
+        changed = self.changed()
+        return {k: v for k, v in self.recorded().items() if k in changed or k not in _ADDED}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 
 MAX_LISTED = 20_000  # combinations
 

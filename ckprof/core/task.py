@@ -4,27 +4,27 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ckprof.core.op import Op, Problem
+from ckprof.core.op import Op
+from ckprof.core.problem import Problem
 from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 
 _CHANGE_THE_CHECK = ("full_size", "init", "seed", "load", "verify_repeat", "timeout")
 
-
 SKIPPED, REFUSED = "skipped", "refused as expected"
 
 
-class Unrun(NamedTuple):
+class OmittedCase(NamedTuple):
     tags: tuple[str, ...]
     verdict: str  # SKIPPED or REFUSED
     reason: str = ""
 
 
 @dataclass(frozen=True)
-class Aside:
-    """What another tool's file holds beside tasks."""
+class Omissions:
+    """What another tool's file holds that becomes no task."""
 
-    cases: list[Unrun] = field(default_factory=list)
+    cases: list[OmittedCase] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
 
@@ -67,4 +67,5 @@ class Task:
         backend = "emulator" if emulated_arch else "auto"
         settings = Settings(instance=(instance,), backend=backend, arch=emulated_arch, **kept)
         words = self.op.command or [self.op.name]
-        return shlex.join(["ckprof", *words, *self.problem.flags(), *settings.flags()])
+        flags = *self.problem.flags(), *settings.flags(Settings.beside(self.op.problem))
+        return shlex.join(["ckprof", *words, *flags])

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ckprof import __version__
-from ckprof.backends.sources import kernel_text
-from ckprof.core.device import Device
+from ckprof.compilers.sources import kernel_text
 from ckprof.core.errors import InstanceError, UsageError
-from ckprof.core.plan import WORKSPACE, Kernel, Launch, Plan, Pointer, TensorMap
+from ckprof.core.plan import Copy, HostCall, Kernel, Launch, Memset, Plan, Pointer, Step, TensorMap
+from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
-from ckprof.deploy.winners import Winner
+from ckprof.deploy.tuner import Winner
+from ckprof.version import __version__
 
 MARK = "// Exported by ckprof"
 
@@ -26,48 +26,41 @@ _HOPPER_ALONE = """\
 #define volatile(...) ("trap;")
 #endif
 """
+_SETUP_NOTE = "\n// Each call first compresses the sparse operand."
 _C_TYPES = {"f4": "float", "f8": "double", "b1": "bool"}
 
 
-def exported(op: str, winner: Winner, device: Device, function: str, file: str) -> str:
-    plan, tensors = winner.plan, winner.problem.tensors()
-    if not plan.launches:
-        raise UsageError("the problem is empty, so there is no kernel to export")
-    spaces = {launch.kernel: "" for launch in plan.launches}
-    spaces = {kernel: f"{function}_kernel{i}" for i, kernel in enumerate(spaces)}
+def exported(op: str, winner: Winner, target: Target, function: str, file: str) -> str:
     try:
-        texts = {kernel: kernel_text(kernel) for kernel in spaces}
+        plan = winner.instance.planned(winner.problem, target)
+        texts = {kernel: kernel_text(kernel) for kernel in plan.kernels}
     except InstanceError as error:
         raise UsageError(str(error)) from None
+    if not plan.all_steps:
+        raise UsageError("the problem is empty, so there is no kernel to export")
+    spaces = {kernel: f"{function}_kernel{i}" for i, kernel in enumerate(texts)}
+    tensors = winner.problem.tensors()
+    spans = {tensor.name: tensor.span_bytes for tensor in (*tensors, *plan.scratch)}
     includes = dict.fromkeys(line for t in texts.values() for line in _SYSTEM_INCLUDE.findall(t))
-    measured = (
-        f"Verified, and timed at {winner.time_us:.4g} us, on {device.name}."
-        if winner.time_us
-        else ""
-    )
     names = [f"{tensor.name}_" for tensor in tensors]
     return Template(_TEMPLATE.read_text("utf-8")).substitute(
         mark=f"{MARK} {__version__}",
         title=_comment(f"{op} {winner.problem.label}: {winner.instance.name}"),
-        evidence=_comment(measured or "It was chosen by name, and has not been verified or timed."),
-        arch=device.arch.removeprefix("sm_"),
+        evidence=_comment(_evidence(winner, target)),
+        arch=target.arch.removeprefix("sm_"),
         file=_comment(file),
         tensors="\n".join(f"//   {_described(tensor)}" for tensor in tensors),
-        setup_note="\n// Each call first compresses the sparse operand." * bool(plan.setup),
+        setup_note=_SETUP_NOTE if plan.setup else "",
         includes="".join(f"{line.strip()}\n" for line in includes),
         kernels="\n".join(_enclosed(k, texts[k], space) for k, space in spaces.items()),
         function=function,
-        workspace_bytes=plan.workspace_bytes,
+        workspace_bytes=plan.workspace[1],
         parameters="".join(
             f"{'' if t.is_written else 'const '}void* {name}, "
             for t, name in zip(tensors, names, strict=True)
         ),
         checks="\n".join(_checks(tensors, plan)),
-        launches="\n".join(
-            line
-            for launch in Plan((*plan.setup, *plan.steps)).launches
-            for line in _launch(launch, spaces)
-        ),
+        steps="\n".join(line for step in plan.all_steps for line in _step(step, spaces, spans)),
         buffers="\n".join(
             f'      {{"{t.name}", "{t.dtype}", {t.span}, {t.dtype.size}, {t.offset}, '
             f"{t.scale!r}, {int(t.is_written)}}},"
@@ -75,6 +68,14 @@ def exported(op: str, winner: Winner, device: Device, function: str, file: str) 
         ),
         arguments="".join(f"buffers[{i}].data, " for i in range(len(tensors))),
     )
+
+
+def _evidence(winner: Winner, target: Target) -> str:
+    if winner.emulated:
+        return f"It won on {target.name} and has changed since: checked on the emulator, not timed."
+    if winner.time_us:
+        return f"Verified, and timed at {winner.time_us:.4g} us, on {target.name}."
+    return "It was chosen by name, and has not been verified or timed."
 
 
 def _comment(text: str) -> str:
@@ -88,9 +89,9 @@ def _described(tensor: Tensor) -> str:
     text = f"{tensor.name}: {role}, {tensor.dtype}, {' x '.join(map(str, tensor.shape))}"
     if tensor.span != tensor.count:
         text += ", with batches {} and rows {} elements apart".format(*tensor.strides)
-    return text + f", starting {tensor.offset} elements past an aligned address" * bool(
-        tensor.offset
-    )
+    if tensor.offset:
+        text += f", starting {tensor.offset} elements past an aligned address"
+    return text
 
 
 def _enclosed(kernel: Kernel, text: str, space: str) -> str:
@@ -106,9 +107,26 @@ def _enclosed(kernel: Kernel, text: str, space: str) -> str:
 
 
 def _checks(tensors: Sequence[Tensor], plan: Plan) -> Iterator[str]:
-    skews = {t.name: t.offset * t.dtype.size % 16 for t in tensors if t.count}
-    for name, skew in (skews | ({WORKSPACE: 0} if plan.workspace_bytes else {})).items():
-        yield f"  CKPROF_TRY(check({name}_, {skew}));"
+    for tensor in tensors:
+        if tensor.count:
+            yield f"  CKPROF_TRY(check({tensor.name}_, {tensor.offset * tensor.dtype.size % 16}));"
+    if plan.scratch:
+        yield "  CKPROF_TRY(check(workspace, 0));"
+    for name, offset in plan.workspace[0].items():
+        yield f"  void* const {name}_ = (char*)workspace + {offset};"
+
+
+def _step(step: Step, spaces: Mapping[Kernel, str], spans: Mapping[str, int]) -> Iterator[str]:
+    match step:
+        case Launch():
+            yield from _launch(step, spaces)
+        case Copy(target, source):
+            arguments = f"{target}_, {source}_, {spans[source]}, cudaMemcpyDefault"
+            yield f"  CKPROF_TRY(cudaMemcpyAsync({arguments}, stream));"
+        case Memset(target, byte):
+            yield f"  CKPROF_TRY(cudaMemsetAsync({target}_, {byte}, {spans[target]}, stream));"
+        case HostCall():
+            raise UsageError("it cannot be exported: its plan calls host code, such as a library")
 
 
 def _launch(launch: Launch, spaces: Mapping[Kernel, str]) -> Iterator[str]:
@@ -118,7 +136,7 @@ def _launch(launch: Launch, spaces: Mapping[Kernel, str]) -> Iterator[str]:
             numbers = [argument.extents, argument.stride_bytes, (*argument.box, 1)]
             lists = ", ".join("{" + ", ".join(map(str, each)) + "}" for each in numbers)
             yield f"    CUtensorMap argument{i};"
-            place = _value(Pointer(argument.tensor, argument.offset))
+            place = _value(Pointer(argument.tensor))
             size = argument.element_bytes
             yield f"    CKPROF_TRY(describe(argument{i}, {place}, {size}, {lists}));"
         else:
@@ -138,23 +156,21 @@ def _type(argument: Any) -> str:
     if isinstance(argument, tuple):
         return "struct { " + "".join(f"{_type(a)} f{i}; " for i, a in enumerate(argument)) + "}"
     dtype = _scalar(argument).dtype
-    return _C_TYPES.get(dtype.str[1:], f"{'u' * (dtype.kind != 'i')}int{8 * dtype.itemsize}_t")
+    integer = "int" if dtype.kind == "i" else "uint"
+    return _C_TYPES.get(dtype.str[1:], f"{integer}{8 * dtype.itemsize}_t")
 
 
 def _value(argument: Any) -> str:
     if isinstance(argument, Pointer):
-        if argument.tensor is None:
-            return "nullptr"
-        name = f"{argument.tensor}_"
-        return f"(const char*){name} + {argument.offset}" if argument.offset else name
+        return f"{argument.tensor}_" if argument.tensor else "nullptr"
     if isinstance(argument, tuple):
         return "{" + ", ".join(map(_value, argument)) + "}"
     scalar = _scalar(argument)
     if scalar.dtype.str[1:] not in ("f4", "f8"):
         bits = scalar.view(np.uint16) if scalar.dtype.kind == "f" else scalar
-        return str(int(bits.item())) + "u" * (scalar.dtype.kind == "u")
+        return f"{bits.item():d}u" if scalar.dtype.kind == "u" else f"{bits.item():d}"
     text = repr(scalar.item()).replace("inf", "INFINITY").replace("nan", "NAN")
-    return text + "f" * (scalar.itemsize == 4 and text[-1].isdigit())
+    return f"{text}f" if scalar.itemsize == 4 and text[-1].isdigit() else text
 
 
 def _scalar(argument: float | np.generic) -> np.generic:

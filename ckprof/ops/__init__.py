@@ -18,6 +18,10 @@ from ckprof.core.errors import UsageError, suggest
 if TYPE_CHECKING:
     from ckprof.core.op import Op
 
+# No user's op may have these names. It wins over any other built-in, which came later.
+RESERVED = {"gemm", "gemm-fastgelu", "spmm", "prune", "compress"}
+RESERVED |= {"gelu", "gelu-backward", "layernorm", "transpose"}
+
 _plugged: dict[str, "Op[Any]"] = {}
 
 
@@ -35,7 +39,7 @@ def _families() -> dict[str, ModuleType]:
 @cache
 def _installed() -> dict[str, EntryPoint]:
     points = {spelt(point.name): point for point in entry_points(group="ckprof.ops")}
-    return {name: point for name, point in sorted(points.items()) if name not in _families()}
+    return {name: point for name, point in sorted(points.items()) if name not in RESERVED}
 
 
 def built_in() -> list[str]:
@@ -52,12 +56,12 @@ def summaries() -> dict[str, str]:
 
 def find(name: str) -> "Op[Any]":
     name = spelt(name)
-    if name in _families():
-        return _own(name)
     if name in _plugged:
         return _plugged[name]
-    if name in _installed():
+    if name not in RESERVED and name in _installed():
         return _from_a_package(name)
+    if name in _families():
+        return _own(name)
     raise UsageError(f"there is no op {name!r}; {suggest(name, summaries())}")
 
 
@@ -65,7 +69,7 @@ def find(name: str) -> "Op[Any]":
 def plugged_in(added: Iterable["Op[Any]"]) -> Iterator[None]:
     try:
         for op in added:
-            if op.name in _plugged or op.name in _families():
+            if op.name in _plugged or op.name in RESERVED:
                 raise UsageError(f"two ops are called {op.name!r}; give one another `name`")
             _plugged[op.name] = op
         yield

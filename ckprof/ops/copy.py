@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ckprof.core.device import Device
 from ckprof.core.dtypes import DType
-from ckprof.core.op import Baseline, Chunk, Expected, Problem, Sample, Variant
+from ckprof.core.op import Baseline, Variant
 from ckprof.core.options import option
 from ckprof.core.plan import Copy, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.problem import Chunk, Expected, Problem, Sample
+from ckprof.core.target import Target
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import Integer
 
@@ -38,7 +39,7 @@ class CopyProblem(Problem):
         return (partial(chunk, first) for first in range(0, self.n, _CHUNK))
 
 
-def _variants(problem: Problem, device: Device) -> Sequence[Variant]:
+def _variants(problem: Problem, target: Target) -> Sequence[Variant]:
     # A copy moves each byte twice. The driver wins on some sizes, and a kernel on others.
     copy = CopyProblem(n=ceil_div(problem.bytes, 2))
     arguments = Pointer("target"), Pointer("source"), np.int64(copy.n)

@@ -6,10 +6,11 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from ckprof.core.device import Device
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.op import Baseline, P, Problem, Variant
+from ckprof.core.op import Baseline, Variant
 from ckprof.core.plan import HostCall, Plan
+from ckprof.core.problem import P, Problem
+from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 
 # (problem, the torch module, inputs by name) -> outputs by name; spare ones are ignored.
@@ -36,8 +37,8 @@ def _torch() -> Any:
     return torch
 
 
-def _variants(formula: Formula[P], compiled: bool, problem: P, device: Device) -> Sequence[Variant]:
-    if device.emulated:
+def _variants(formula: Formula[P], compiled: bool, problem: P, target: Target) -> Sequence[Variant]:
+    if target.emulated:
         raise InstanceError(Status.UNSUPPORTED, "PyTorch's kernels need a GPU")
     form = _Form(_torch(), partial(formula, problem), problem, compiled=compiled)
     plan = Plan((HostCall(form.run),), collect=(HostCall(form.collect),))

@@ -1,15 +1,14 @@
 """One timed burst of a plan: a graph over rotating sets of buffers."""
 
-import itertools
 import time
 
 from ckprof.backends.base import Timer
-from ckprof.core.device import Device
-from ckprof.core.op import Problem
 from ckprof.core.plan import Plan, ceil_div
+from ckprof.core.problem import Problem
 from ckprof.core.settings import Settings
-from ckprof.profiler.bench import Bench, Watch
-from ckprof.profiler.checker import Verdict
+from ckprof.core.target import Target
+from ckprof.profiler.check.checker import Verdict
+from ckprof.profiler.workload import Watch, Workload
 
 _MOST_SETS = 64
 _MOST_LAUNCHES = 64  # in one graph
@@ -20,11 +19,11 @@ _MOST_REST = 2e-3
 _LOW_POWER_BYTES = 1 << 20  # a smaller problem leaves most of the GPU idle, and needs no rest
 
 
-def sets_wanted(problem: Problem, device: Device, settings: Settings) -> int:
+def sets_wanted(problem: Problem, target: Target, settings: Settings) -> int:
     """Enough that a set has left the L2 by its next turn."""
     if settings.cache == "hot":
         return 1
-    return min(_MOST_SETS, 2 + 2 * device.l2_bytes // _touched_bytes(problem))
+    return min(_MOST_SETS, 2 + 2 * target.l2_bytes // _touched_bytes(problem))
 
 
 def _touched_bytes(problem: Problem) -> int:
@@ -35,22 +34,22 @@ class Burst:
     def __init__(
         self,
         timer: Timer,
-        device: Device,
-        bench: Bench,
+        target: Target,
+        workload: Workload,
         plan: Plan,
         settings: Settings,
         watch: Watch,
     ) -> None:
-        self._timer, self._bench, self._watch = timer, bench, watch
-        sets = bench.sets
-        self._wired = bench.bind(plan, sets)
-        rotation = sets * _touched_bytes(bench.problem)
-        self._flush = settings.cache == "cold" and (sets == 1 or rotation <= 2 * device.l2_bytes)
-        self._rests = not settings.sustained and bench.problem.bytes > _LOW_POWER_BYTES
+        self._timer, self._workload, self._watch = timer, workload, watch
+        sets = workload.sets
+        self._runs = workload.bind(plan, sets)
+        rotation = sets * _touched_bytes(workload.problem)
+        self._flush = settings.cache == "cold" and (sets == 1 or rotation <= 2 * target.l2_bytes)
+        self._rests = not settings.sustained and workload.problem.bytes > _LOW_POWER_BYTES
         with watch():
-            for call in itertools.chain(*self._wired.setup):
+            for call in self._runs.setup:
                 call()
-            rough = timer.seconds(self._wired.steps[0])
+            rough = timer.seconds(self._runs.steps[:1])
         if settings.sustained:
             wanted = settings.repeat or round(_SUSTAINED_SECONDS / rough)
         else:
@@ -61,7 +60,7 @@ class Burst:
             laps, sets = 1, sets if asked else min(sets, max(_LEAST_FLUSHED, wanted // 4))
         self._launches = laps * sets
         self._replays = max(1, ceil_div(wanted, self._launches)) if asked else 1
-        self._graph = timer.capture([*itertools.chain(*self._wired.steps[:sets])] * laps)
+        self._graph = timer.capture(list(self._runs.steps[:sets]) * laps)
         if settings.warmup:
             with watch():
                 timer.seconds([self._graph] * ceil_div(settings.warmup, self._launches))
@@ -79,6 +78,6 @@ class Burst:
 
     def check(self, bound: str) -> Verdict:
         """Of the very graph that was timed, unless it would update its inputs more than once."""
-        once = self._bench.works_in_place and self._launches > self._bench.sets
-        calls = self._wired.steps[0] if once else [self._graph]
-        return self._bench.trial(calls, self._wired, bound, self._watch)
+        once = self._workload.works_in_place and self._launches > self._workload.sets
+        calls = self._runs.steps[:1] if once else [self._graph]
+        return self._workload.trial(calls, self._runs, bound, self._watch)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ckprof.core.device import Device
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.op import STANDARD, Problem
-from ckprof.core.plan import Kernel, Plan
+from ckprof.core.plan import Plan
+from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.record import Result
+from ckprof.core.target import Target
 from ckprof.profiler.events import Job, Key
 
 
@@ -27,22 +27,21 @@ class Candidate:
     def is_ok(self) -> bool:
         return self.result.status is Status.OK
 
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [launch.kernel for launch in self.plan.launches]
 
-
-def instances(job: Job, device: Device) -> Iterator[Candidate]:
+def instances(job: Job, target: Target) -> Iterator[Candidate]:
     for instance, index, _ in job.entries:
         result = Result(index=index, name=instance.name, params=instance.params, status=Status.OK)
-        plan = Plan(()) if job.problem.is_empty else instance.plan(job.problem, device)
+        try:
+            plan = instance.planned(job.problem, target)
+        except InstanceError as error:  # at a reduced size alone
+            plan, result = Plan(()), result.failing(error.status, str(error))
         yield Candidate(Key(instance.name), result, job.problem, plan)
 
 
-def baselines(job: Job, device: Device) -> Iterator[Candidate]:
+def baselines(job: Job, target: Target) -> Iterator[Candidate]:
     for baseline in job.baselines:
         try:
-            variants = baseline.variants(job.problem, device)
+            variants = baseline.variants(job.problem, target)
         except InstanceError as error:
             result = Result(name=baseline.name, status=error.status, reason=str(error))
             yield Candidate(Key(baseline.name, 0), result, job.problem, Plan(()))

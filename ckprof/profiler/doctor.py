@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ckprof import ops
-from ckprof.backends import cache, nvrtc, open_backend
+from ckprof.backends import open_backend
 from ckprof.backends.cuda import driver
-from ckprof.backends.emulator import compiler
+from ckprof.compilers import cache, host, nvrtc
 from ckprof.core.errors import CkprofError, InstanceError, MachineError
 from ckprof.core.settings import Settings
 
@@ -25,7 +25,7 @@ def examine() -> Iterator[Finding]:
         "driver": _driver,
         "NVRTC": nvrtc.version,
         **{baseline.name: baseline.version for baseline in baselines if baseline.version},
-        "host compiler": compiler.version,
+        "host compiler": host.version,
         "cache": _cache,
     }
     for part, describe in parts.items():
@@ -44,7 +44,9 @@ def _gpu() -> str:
     if absence := driver.why_no_gpu():
         raise MachineError(f"{absence}; kernels are checked on the emulator, and not timed")
     backend = open_backend(Settings(backend="cuda"))
-    device = backend.device
+    backend.machine()  # which refuses a driver that is too old
+    backend.attach_thread()
+    device = backend.target
     return (
         f"{device.name}, {device.arch}, {device.multiprocessors} multiprocessors, "
         f"{backend.free_bytes() / 1e9:.1f} of {device.memory_bytes / 1e9:.1f} GB free"

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from ckprof.core.device import Device
-from ckprof.core.op import Baseline, Problem
+from ckprof.core.op import Baseline
 from ckprof.core.plan import Kernel
+from ckprof.core.problem import Problem
 from ckprof.core.record import Result
 from ckprof.core.settings import Settings
 from ckprof.profiler.selection import Entry
@@ -29,13 +29,10 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Machine:
-    """A worker's first message."""
+class Compile:
+    """Is answered by a list with each kernel's Binary."""
 
-    backend: str
-    device: Device
-    versions: Mapping[str, str]
-    gpu_id: str | None
+    kernels: tuple[Kernel, ...]
 
 
 @dataclass(frozen=True)
@@ -80,7 +77,7 @@ class Settled:
 
 @dataclass(frozen=True)
 class Finished:
-    whole: bool  # else a fault has spoilt the worker, and another has to go on
+    whole: bool  # else a fault has broken the worker, and another has to go on
 
 
 Event: TypeAlias = Progress | Printout | Running | Idle | Busy | Settled | Finished

@@ -3,113 +3,108 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from ckprof.backends import nvrtc, open_backend, sources
-from ckprof.backends.base import Compiled, Timer
-from ckprof.core.errors import InstanceError, Status
+from ckprof.backends import open_backend
+from ckprof.backends.base import Timer
+from ckprof.compilers import sources
+from ckprof.compilers.base import Binary
+from ckprof.core.errors import CkprofError, InstanceError, Status
 from ckprof.core.fills import Fill
-from ckprof.core.op import STANDARD, Problem
 from ckprof.core.plan import Kernel
+from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.settings import Settings
-from ckprof.profiler import candidates, checker, npy
-from ckprof.profiler.bench import Bench, Watch
+from ckprof.profiler import candidates, npy
 from ckprof.profiler.bursts import Burst, sets_wanted
 from ckprof.profiler.candidates import Candidate
-from ckprof.profiler.checker import Verdict
+from ckprof.profiler.check import checker
+from ckprof.profiler.check.checker import Verdict
 from ckprof.profiler.events import (
     Busy,
+    Compile,
     Event,
     Finished,
     Idle,
     Job,
-    Machine,
     Printout,
     Progress,
     Running,
     Settled,
 )
 from ckprof.profiler.rounds import race
+from ckprof.profiler.workload import Workload
 
 
-class Workshop:
+class _Stop(Exception):
+    """The job ends early: under --fail-fast, or as a fault has broken the device."""
+
+
+class Loop:
     """A backend, and the threads that compile and compute references for it."""
 
     def __init__(self, settings: Settings) -> None:
         backend = self.backend = open_backend(settings)
-        self.machine = Machine(backend.name, backend.device, backend.versions, backend.gpu_id)
+        self.machine = backend.machine()
         cores = len(os.sched_getaffinity(0))
-        self.compilers = ThreadPoolExecutor(cores, initializer=backend.attach_thread)
-        self.pool = ThreadPoolExecutor(min(cores, 32), initializer=backend.attach_thread)
-        self._libraries = ThreadpoolController()
-        self.benches: dict[Problem, Bench] = {}
+        self._compilers = ThreadPoolExecutor(cores)
         self._spare_compilers = ThreadPoolExecutor(max(1, cores // 2))
-        self._ahead: dict[Kernel, Future[Compiled]] = {}
+        self._pool = ThreadPoolExecutor(min(cores, 32), initializer=backend.attach_thread)
+        self._libraries = ThreadpoolController()
+        self._ahead: dict[Kernel, Future[Binary]] = {}
+        self._workloads: dict[Problem, Workload] = {}
 
-    def build(self, kernel: Kernel) -> Future[Compiled]:
-        begun = self._ahead.pop(kernel, None)
-        if begun and not begun.cancel():
-            return begun
-        return self.compilers.submit(self.backend.build, kernel)
-
-    def run(self, job: Job, emit: Callable[[Event], None]) -> None:
+    def serve(self, request: Job | Compile, emit: Callable[[Any], None]) -> None:
         sources.forget_edited_files()
+        if isinstance(request, Job):
+            self._run(request, emit)
+            return
+        try:
+            emit(list(self._compilers.map(self.backend.build, request.kernels)))
+        except InstanceError as error:
+            raise CkprofError(f"the winner cannot be compiled: {error}") from None
+
+    def _run(self, job: Job, emit: Callable[[Event], None]) -> None:
+        self.job, self.settings, self.emit = job, job.settings, emit
+        self.candidates: list[Candidate] = []
+        self.builds: dict[Kernel, Future[Binary]] = {}
+        self.shown = any(result.status is Status.WRONG for result in job.settled.values())
         for kernel in job.upcoming:
             if kernel not in self._ahead:
                 self._ahead[kernel] = self._spare_compilers.submit(self.backend.build, kernel)
-        run = _Run(self, job, emit)
         try:
             # The reference's chunks already fill the cores.
-            with self._libraries.limit(limits=1, user_api="blas"):
-                run.all_stages()
-        except _Spoilt:
-            emit(Finished(whole=False))
-        except _FailedFast:
+            with suppress(_Stop), self._libraries.limit(limits=1, user_api="blas"):
+                self.all_stages()
             emit(Finished(whole=not self.backend.broken))
-        else:
-            emit(Finished(whole=True))
         finally:
-            for build in run.builds.values():
+            for build in self.builds.values():
                 build.cancel()
-            self.benches = run.benches if job.has_sequel else {}
+            self.candidates.clear()
+            if not job.has_sequel:
+                self._workloads.clear()
 
-
-class _Spoilt(Exception):
-    pass
-
-
-class _FailedFast(Exception):
-    pass
-
-
-class _Run:
-    def __init__(self, workshop: Workshop, job: Job, emit: Callable[[Event], None]) -> None:
-        self.workshop, self.job, self.emit = workshop, job, emit
-        self.backend, self.settings = workshop.backend, job.settings
-        self.timer = self.backend.timer if job.settings.time else None
-        self.candidates: list[Candidate] = []
-        self.builds: dict[Kernel, Future[Compiled]] = {}
-        self.benches = workshop.benches
-        self.shown = any(result.status is Status.WRONG for result in job.settled.values())
+    @property
+    def timer(self) -> Timer | None:
+        return self.backend.timer if self.settings.time else None
 
     def all_stages(self) -> None:
-        job, device = self.job, self.backend.device
+        job, target = self.job, self.backend.target
         if job.problem.is_empty:
-            for candidate in candidates.instances(job, device):
+            for candidate in candidates.instances(job, target):
                 self.settle(candidate)
             return
         # Kernels compile, and vendor libraries load, while the reference is computed.
-        compilers = self.workshop.compilers
-        baselines = compilers.submit(lambda: list(candidates.baselines(job, device)))
-        compilers.submit(list, map(self.backend.build, checker.KERNELS.values()))
-        self.enter(candidates.instances(job, device))
+        self._compilers.submit(list, map(self.backend.build, checker.KERNELS.values()))
+        self.enter(candidates.instances(job, target))
+        self.backend.attach_thread()
+        baselines = self._pool.submit(lambda: list(candidates.baselines(job, target)))
         self.emit(Progress("reference"))
-        self.bench(job.problem)
+        self.workload(job.problem)
         self.enter(baselines.result())
         self.verify()
         if self.timer:
@@ -123,9 +118,15 @@ class _Run:
             if not candidate.is_ok:
                 self.settle(candidate)
                 continue
-            for kernel in candidate.kernels:
+            for kernel in candidate.plan.kernels:
                 if kernel not in self.builds:
-                    self.builds[kernel] = self.workshop.build(kernel)
+                    self.builds[kernel] = self.build(kernel)
+
+    def build(self, kernel: Kernel) -> Future[Binary]:
+        begun = self._ahead.pop(kernel, None)
+        if begun and not begun.cancel():
+            return begun
+        return self._compilers.submit(self.backend.build, kernel)
 
     # ---- Verify
 
@@ -134,39 +135,39 @@ class _Run:
         problem, settings = self.job.problem, self.settings
         exact = None
         if problem.needs_exact_pass and settings.verify and not settings.debug:
-            exact = self.new_bench(problem, Fill.EXACT, sets=1)
+            exact = self.new_workload(problem, Fill.EXACT, sets=1)
         for done, candidate in enumerate(waiting):
             self.emit(Progress("compiling and checking", done, len(waiting)))
             with self.blame(candidate):
                 self.compile(candidate)
-                self.check(candidate, self.bench(candidate.problem), settings.verify_repeat)
+                self.check(candidate, self.workload(candidate.problem), settings.verify_repeat)
                 if settings.norm_check:
-                    whole = self.bench(candidate.problem).frobenius()
+                    whole = self.workload(candidate.problem).frobenius()
                     candidate.result = replace(candidate.result, frobenius=whole)
                 if exact and candidate.problem == problem:
                     self.check(candidate, exact, 1, "on small integers, ")
                 self.settle(candidate)
 
     def compile(self, candidate: Candidate) -> None:
-        kernels = candidate.kernels
-        if not kernels:
-            return
-        source = sources.source_hash(kernels, self.backend.device.arch)
-        candidate.result = replace(candidate.result, source=source)
-        compiled = [self.builds[kernel].result() for kernel in kernels]
-        if candidate.is_instance:
-            registers, spilled = map(max, zip(*map(nvrtc.resources, compiled), strict=True))
+        compiled = [self.builds[kernel].result() for kernel in candidate.plan.kernels]
+        if compiled and candidate.is_instance:
+            registers = max(binary.registers for binary in compiled)
+            spilled = max(binary.spill_bytes for binary in compiled)
             candidate.result = replace(candidate.result, registers=registers, spill_bytes=spilled)
             if self.settings.dump:
                 _dump(self.settings.dump, candidate, compiled)
 
-    def check(self, candidate: Candidate, bench: Bench, repeats: int, context: str = "") -> None:
-        wired = bench.bind(candidate.plan)
-        calls = [call for part in (wired.setup, wired.steps) if part for call in part[0]]
+    def check(
+        self, candidate: Candidate, workload: Workload, repeats: int, context: str = ""
+    ) -> None:
+        runs = workload.bind(candidate.plan)
+        calls = [*runs.setup, *runs.steps]
         for repeat in range(repeats):
             when = f"in run {repeat + 1} of {repeats}, " if repeat else context
-            with self.showing_faults(candidate, bench):
-                verdict = bench.trial(calls, wired, candidate.bound, self.watch(candidate))
+            with self.showing_faults(candidate, workload):
+                verdict = workload.trial(
+                    calls, runs, candidate.bound, partial(self.watch, candidate)
+                )
                 self.judge(candidate, verdict, when)
 
     def judge(self, candidate: Candidate, verdict: Verdict, when: str) -> None:
@@ -176,20 +177,21 @@ class _Run:
         if verdict.faults:
             raise InstanceError(Status.WRONG, when + "; ".join(verdict.faults))
 
-    def bench(self, problem: Problem) -> Bench:
-        if problem not in self.benches:
-            sets = sets_wanted(problem, self.backend.device, self.settings) if self.timer else 1
-            self.benches[problem] = self.new_bench(problem, self.settings.init, sets)
-        return self.benches[problem]
+    def workload(self, problem: Problem) -> Workload:
+        if problem not in self._workloads:
+            sets = sets_wanted(problem, self.backend.target, self.settings) if self.timer else 1
+            self._workloads[problem] = self.new_workload(problem, self.settings.init, sets)
+        return self._workloads[problem]
 
-    def new_bench(self, problem: Problem, fill: Fill, sets: int) -> Bench:
+    def new_workload(self, problem: Problem, fill: Fill, sets: int) -> Workload:
         settings, bounds = self.settings, frozenset([STANDARD])
         if problem == self.job.problem:
             bounds = bounds.union(*(b.bounds(problem) for b in self.job.baselines if b.bounds))
         else:
             settings = replace(settings, load=())
-        pool = self.workshop.pool
-        return Bench(self.backend, pool, problem, settings, fill=fill, bounds=bounds, sets=sets)
+        return Workload(
+            self.backend, self._pool, problem, settings, fill=fill, bounds=bounds, sets=sets
+        )
 
     # ---- Time
 
@@ -200,10 +202,9 @@ class _Run:
         bursts: dict[Candidate, Burst] = {}
         for candidate in [c for c in self.candidates if c.is_ok]:
             with self.blame(candidate):
-                bench, watch = self.bench(candidate.problem), self.watch(candidate)
-                device = self.backend.device
+                workload, watch = self.workload(candidate.problem), partial(self.watch, candidate)
                 bursts[candidate] = Burst(
-                    timer, device, bench, candidate.plan, self.settings, watch
+                    timer, self.backend.target, workload, candidate.plan, self.settings, watch
                 )
 
         def burst(candidate: Candidate) -> float | None:
@@ -217,7 +218,7 @@ class _Run:
         self.emit(Idle())
         for candidate, (seconds, noise, rounds) in timings.items():
             problem = candidate.problem
-            with self.blame(candidate), self.showing_faults(candidate, self.bench(problem)):
+            with self.blame(candidate), self.showing_faults(candidate, self.workload(problem)):
                 if self.settings.verify:
                     self.judge(candidate, bursts[candidate].check(candidate.bound), "once timed, ")
                 self.settle(
@@ -232,28 +233,31 @@ class _Run:
     # ---- --save and --log
 
     @contextmanager
-    def showing_faults(self, candidate: Candidate, bench: Bench) -> Iterator[None]:
+    def showing_faults(self, candidate: Candidate, workload: Workload) -> Iterator[None]:
         try:
             yield
         except InstanceError as error:
             if error.status is Status.WRONG and candidate.is_instance:
-                self.show(bench)
+                self.show(workload)
             raise
 
     def show_best(self) -> None:
         passed = [c for c in self.candidates if c.is_ok and c.is_instance]
         if self.shown or not passed or not (self.settings.save or self.settings.log):
             return
-        best, bench = min(passed, key=lambda c: c.result.time_us or 0), self.bench(self.job.problem)
+        best, workload = (
+            min(passed, key=lambda c: c.result.time_us or 0),
+            self.workload(self.job.problem),
+        )
         with self.blame(best):
             if len(self.candidates) > 1 or self.timer:  # else its outputs are still there
-                self.check(best, bench, 1)
-            self.show(bench)
+                self.check(best, workload, 1)
+            self.show(workload)
 
-    def show(self, bench: Bench) -> None:
+    def show(self, workload: Workload) -> None:
         if self.shown or not (self.settings.save or self.settings.log):
             return
-        self.shown, arrays = True, bench.arrays()
+        self.shown, arrays = True, workload.arrays()
         if self.settings.save:
             npy.save(self.settings.save, arrays)
         if self.settings.log:
@@ -273,16 +277,12 @@ class _Run:
         except InstanceError as error:
             candidate.result = candidate.result.failing(error.status, str(error))
             self.settle(candidate)
-            if self.settings.fail_fast and candidate.is_instance and error.status.failed:
-                raise _FailedFast from None
-            if self.backend.broken:
-                raise _Spoilt from None
-
-    def watch(self, candidate: Candidate) -> Watch:
-        return partial(self._watching, candidate)
+            fails_fast = self.settings.fail_fast and candidate.is_instance and error.status.failed
+            if fails_fast or self.backend.broken:
+                raise _Stop from None
 
     @contextmanager
-    def _watching(self, candidate: Candidate) -> Iterator[None]:
+    def watch(self, candidate: Candidate) -> Iterator[None]:
         self.emit(Running(candidate.key, candidate.result))
         try:
             yield
@@ -290,9 +290,11 @@ class _Run:
             self.emit(Idle())
 
 
-def _dump(folder: str, candidate: Candidate, compiled: list[Compiled]) -> None:
+def _dump(folder: str, candidate: Candidate, compiled: list[Binary]) -> None:
     with npy.writing_into(folder, "--dump") as path:
-        for number, (kernel, files) in enumerate(zip(candidate.kernels, compiled, strict=True)):
+        for number, (kernel, files) in enumerate(
+            zip(candidate.plan.kernels, compiled, strict=True)
+        ):
             stem = candidate.key.name + (f".{number}" if number else "")
             (path / f"{stem}.cu").write_text(sources.kernel_text(kernel), "utf-8")
             (path / f"{stem}.ptx").write_bytes(files.ptx)

@@ -9,14 +9,14 @@ import numpy as np
 
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import UsageError, suggest
-from ckprof.core.op import Problem
+from ckprof.core.problem import Problem
 from ckprof.core.tensor import Tensor
 from ckprof.core.values import quoted
 
 
 def load_inputs(problem: Problem, paths: Mapping[str, str]) -> dict[str, Array]:
     inputs = {tensor.name: tensor for tensor in problem.tensors() if tensor.is_read}
-    for name in paths.keys() - inputs.keys() - set(problem.unread_inputs()):
+    if name := min(paths.keys() - inputs.keys() - set(problem.unread_inputs()), default=""):
         raise UsageError(f"--load: there is no input {quoted(name)}; {suggest(name, inputs)}")
     loaded = {
         name: _load(Path(paths[name]).expanduser(), inputs[name]) for name in inputs.keys() & paths
@@ -43,7 +43,7 @@ def _load(path: Path, tensor: Tensor) -> Array:
     wanted = tensor.dtype.numpy
     if _is_foreign(wanted) and stored.dtype == f"V{wanted.itemsize}":
         return np.array(stored, order="C").view(wanted)  # how numpy.save writes ml_dtypes' types
-    if stored.dtype.kind not in "biuf" + "c" * (wanted.kind == "c"):
+    if stored.dtype.kind not in ("biufc" if wanted.kind == "c" else "biuf"):
         raise UsageError(f"--load: {path} holds {stored.dtype}, not real numbers")
     with np.errstate(all="ignore"):
         values = np.array(stored, wanted, order="C")

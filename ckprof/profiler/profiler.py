@@ -1,49 +1,63 @@
 """Problems in, records out: chooses what to run, and keeps a worker alive to run it."""
 
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
-from ckprof import __version__
+from ckprof.compilers import sources
+from ckprof.compilers.base import Binary
 from ckprof.core.errors import CkprofError, MachineError, Status
-from ckprof.core.op import Op, Problem
+from ckprof.core.op import Op
+from ckprof.core.outcome import Outcome
 from ckprof.core.plan import Kernel
+from ckprof.core.problem import Problem
 from ckprof.core.record import Record, Result, fastest
 from ckprof.core.settings import Settings
+from ckprof.core.target import Machine
+from ckprof.core.task import Task
 from ckprof.profiler import npy
-from ckprof.profiler.bench import require_room
-from ckprof.profiler.buffers import footprint
+from ckprof.profiler.check.buffers import footprint
 from ckprof.profiler.events import (
     Busy,
+    Compile,
     Finished,
     Job,
     Key,
-    Machine,
     Printout,
     Progress,
     Running,
     Settled,
 )
 from ckprof.profiler.search import search
-from ckprof.profiler.selection import Entry, chosen_for
+from ckprof.profiler.selection import Entry, chosen_for, shortlist
 from ckprof.profiler.worker import InProcess, Worker, WorkerDied
+from ckprof.profiler.workload import require_room
+from ckprof.store.fingerprint import fingerprinter
+from ckprof.store.winners import current, outranked
+from ckprof.version import __version__
 
-Listener: TypeAlias = Callable[[Progress | Printout], None]
+_OF_THE_WORKER = ("backend", "device", "arch", "debug")
 
 
 class Profiler:
-    """One device, from the backend settings. The worker and its kernels last between problems."""
+    """One device at a time. Its worker, and the kernels that it has loaded, last between tasks."""
 
-    def __init__(self, settings: Settings, listener: Listener = lambda _: None) -> None:
-        self._settings, self._listener = settings, listener
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self._on_progress, self._opened_with = on_progress, Settings()
         self._worker: Worker | InProcess | None = None
         self._upcoming: list[Kernel] = []
+        self._printouts: list[str] = []
         self._busy = False
-        self._start()
+        if settings:
+            self.open(settings)
 
     def __enter__(self) -> Self:
         return self
@@ -51,40 +65,83 @@ class Profiler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def open(self, settings: Settings) -> Machine:
+        """Starts a worker for the device that `settings` name, unless there is one."""
+        wanted = Settings.make(**{name: getattr(settings, name) for name in _OF_THE_WORKER})
+        if not self._worker or wanted != self._opened_with:
+            self.close()
+            self._opened_with = wanted
+            self._start()
+        return self.machine
+
     def close(self) -> None:
         if self._worker:
             self._worker.close()
         self._worker = None
 
-    def expect(self, op: Op[Any], problem: Problem, settings: Settings) -> None:
-        """Has the kernels of a later problem compiled beside the next one."""
-        device = self.machine.device
+    def expect(self, task: Task) -> None:
+        """Has the kernels of a later task compiled beside the next one."""
+        target = self.machine.target
         with suppress(CkprofError):  # which its own turn will tell of
-            for instance, _, reason in chosen_for(op, problem, device.arch, settings):
-                if not reason and not problem.is_empty:
-                    self._upcoming += (x.kernel for x in instance.plan(problem, device).launches)
+            for instance, _, reason in chosen_for(task.op, task.problem, target, task.settings):
+                if not reason:
+                    self._upcoming += instance.planned(task.problem, target).kernels
+
+    def compile(self, kernels: Iterable[Kernel]) -> dict[Kernel, Binary]:
+        """In the worker: the caller's process may hold another NVRTC."""
+        worker, request = self._worker or self._start(), Compile(tuple(dict.fromkeys(kernels)))
+        worker.send(request)
+        return dict(zip(request.kernels, self._answer(worker), strict=True))
+
+    def run(self, task: Task, stored: Sequence[Record] = ()) -> Outcome:
+        """One of `stored`, the problem's earlier records from the oldest on, may stand for it."""
+        self.open(task.settings)
+        sources.forget_edited_files()
+        for record in reversed(stored):
+            if self._stands_for(record, task) and not outranked(record, stored):
+                return Outcome(task, record, resumed=True)
+        record = self.profile(task.op, task.problem, task.settings)
+        return Outcome(task, replace(record, case=task.case), printouts=tuple(self._printouts))
+
+    def _stands_for(self, record: Record, task: Task) -> bool:
+        op, problem, settings, target = task.op, task.problem, task.settings, self.machine.target
+        if settings.load:  # the files may have changed
+            return False
+        conditions = settings.recorded(), task.variant, target.name
+        if (record.settings, record.variant, record.device["name"]) != conditions:
+            return False
+        if settings.budget and op.space:  # the search chose its own
+            names = tuple(result.name for result in record.instances)
+            settings = replace(settings, instance=names, sample=None)
+        entries = shortlist(chosen_for(op, problem, target, settings), problem, target, settings)
+        wanted = {entry.instance.name for entry in entries if not entry.reason}
+        tested = {result.name for result in record.tested}
+        return tested <= wanted <= current(op, record, self.machine)
 
     def profile(self, op: Op[Any], problem: Problem, settings: Settings) -> Record:
-        """Where the filters leave nothing to run, the record has no tested instance."""
-        device = self.machine.device
-        require_room(footprint(problem.tensors()), device.memory_bytes, "GPU")
-        whole = not device.emulated or settings.full_size or settings.load or problem.is_empty
+        """On the open device. Where the filters leave nothing to run, no instance is tested."""
+        sources.forget_edited_files()
+        target = self.machine.target
+        require_room(footprint(problem.tensors()), target.memory_bytes, "GPU")
+        whole = not target.emulated or settings.full_size or settings.load or problem.is_empty
         checked = problem if whole else problem.reduced()
         baselines = tuple(filter(settings.runs, op.baselines))
         job = Job(checked, (), baselines, settings, upcoming=tuple(self._upcoming))
-        self._upcoming, self._busy = [], False
+        self._upcoming, self._printouts, self._busy = [], [], False
         if settings.budget and op.space:
-            entries, results = search(op, problem, device.arch, job, self._run)
+            entries, results = search(op, problem, target, job, self._run)
+            chosen = entries
         else:
-            entries = chosen_for(op, problem, device.arch, settings)
-            chosen = tuple(entry for entry in entries if entry.position is not None)
-            results = self._run(replace(job, entries=chosen)) if chosen else {}
+            chosen = chosen_for(op, problem, target, settings)
+            entries = shortlist(chosen, problem, target, settings)
+            supported = tuple(entry for entry in entries if not entry.reason)
+            results = self._run(replace(job, entries=supported)) if supported else {}
         return Record(
             op=op.name,
             problem=problem.values(),
             checked_problem=None if checked == problem else checked.values(),
             backend=self.machine.backend,
-            device=asdict(device),
+            device=asdict(target),
             settings=settings.recorded(),
             versions={
                 "ckprof": __version__,
@@ -94,25 +151,30 @@ class Profiler:
             },
             verified="none" if not settings.verify else "full" if checked == problem else "reduced",
             instances=tuple(_instance_results(entries, results)),
+            not_shortlisted=len(chosen) - len(entries),
             baselines=tuple(filter(None, (_baseline_result(b.name, results) for b in baselines))),
             busy=self._busy,
             answer=problem.answer(lambda: npy.load_inputs(problem, dict(settings.load))),
         )
 
     def _start(self) -> Worker | InProcess:
-        self._worker = (InProcess if self._settings.debug else Worker)(self._settings)
+        self._worker = (InProcess if self._opened_with.debug else Worker)(self._opened_with)
+        self.machine: Machine = self._answer(self._worker)
+        return self._worker
+
+    def _answer(self, worker: Worker | InProcess) -> Any:
         try:
-            self.machine: Machine = _raising(self._worker.receive())
+            return _raising(worker.receive())
         except BaseException as error:
             self.close()
             if isinstance(error, WorkerDied):
-                raise MachineError(
-                    f"the worker did not start ({error}); try `ckprof doctor`"
-                ) from None
+                raise MachineError(f"the worker died ({error}); try `ckprof doctor`") from None
             raise
-        return self._worker
 
     def _run(self, job: Job) -> dict[Key, Result]:
+        # Before the run, so that a file edited meanwhile cannot come by a pass.
+        fingerprint = fingerprinter(job.problem, job.settings, self.machine)
+        hashes = {Key(entry.instance.name): fingerprint(entry.instance) for entry in job.entries}
         results: dict[Key, Result] = {}
         while True:
             finished = False
@@ -122,9 +184,9 @@ class Profiler:
                 if not finished:
                     self.close()
             failed = any(key.variant is None and r.status.failed for key, r in results.items())
-            # Under --debug the spoilt device is this process's own.
+            # Under --debug the broken device is this process's own.
             if finished or job.settings.debug or (failed and job.settings.fail_fast):
-                return results
+                return {key: replace(r, source=hashes.get(key)) for key, r in results.items()}
 
     def _attempt(self, job: Job, results: dict[Key, Result]) -> bool:
         """Adds to `results` until the job is finished or the worker is lost."""
@@ -137,8 +199,10 @@ class Profiler:
                 match event:
                     case Settled(key, result):
                         results[key] = result
-                    case Progress() | Printout():
-                        self._listener(event)
+                    case Progress() if self._on_progress:
+                        self._on_progress(event)
+                    case Printout(text):
+                        self._printouts.append(text)
                     case Busy():
                         self._busy = True
                     case Finished(whole):
@@ -159,7 +223,7 @@ def _raising(message: Any) -> Any:
     return message
 
 
-def _instance_results(entries: Iterable[Entry], results: dict[Key, Result]) -> Iterable[Result]:
+def _instance_results(entries: Iterable[Entry], results: dict[Key, Result]) -> Iterator[Result]:
     """Instances that --fail-fast never reached are left out."""
     for instance, _, reason in entries:
         if reason:

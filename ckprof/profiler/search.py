@@ -10,10 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from ckprof.core.errors import MachineError
-from ckprof.core.op import Op, Problem
+from ckprof.core.op import Op
+from ckprof.core.problem import Problem
 from ckprof.core.record import Result
 from ckprof.core.settings import Settings
 from ckprof.core.space import Space
+from ckprof.core.target import Target
 from ckprof.profiler.events import Job, Key
 from ckprof.profiler.selection import Entry, chosen_for, listed, narrowed, survey
 
@@ -23,13 +25,13 @@ _RANDOM_TRIES = 100_000  # of a space that is not listed, before it counts as ex
 
 
 def search(
-    op: Op[Any], problem: Problem, arch: str, job: Job, run: Callable[[Job], dict[Key, Result]]
+    op: Op[Any], problem: Problem, target: Target, job: Job, run: Callable[[Job], dict[Key, Result]]
 ) -> tuple[list[Entry], dict[Key, Result]]:
     """What was tried. At least one batch runs, and the last may end past the budget."""
     settings = job.settings
     deadline = time.monotonic() + (settings.budget or 0)
     size = max(4, min(32, len(os.sched_getaffinity(0))))
-    proposer = _Proposer(op, problem, arch, settings, size)
+    proposer = _Proposer(op, problem, target, settings, size)
     entries: list[Entry] = []
     results: dict[Key, Result] = {}
     while batch := proposer.batch(min(size, (settings.sample or 1 << 62) - len(entries))):
@@ -50,7 +52,7 @@ def search(
 
 class _Proposer:
     def __init__(
-        self, op: Op[Any], problem: Problem, arch: str, settings: Settings, batch_size: int
+        self, op: Op[Any], problem: Problem, target: Target, settings: Settings, batch_size: int
     ) -> None:
         try:
             import optuna
@@ -59,12 +61,12 @@ class _Proposer:
                 "--budget needs Optuna: in ckprof's folder, pip install '.[search]'"
             ) from None
         assert op.space
-        self._op, self._problem, self._arch = op, problem, arch
+        self._op, self._problem, self._target = op, problem, target
         self._space: Space = narrowed(op.space, settings)
         self._random = random.Random(settings.seed)
         self._untried: dict[str, Entry] | None = None  # where the space is listed
         if listed(op, settings):
-            entries = chosen_for(op, problem, arch, replace(settings, sample=None))
+            entries = chosen_for(op, problem, target, replace(settings, sample=None))
             self._untried = {e.instance.name: e for e in entries if not e.reason}
         self._losses: dict[str, float] = {}
         self._trials: dict[str, Any] = {}
@@ -97,7 +99,9 @@ class _Proposer:
         return trial, {name: axis[trial.suggest_int(name, 0, len(axis) - 1)] for name, axis in axes}
 
     def _guided(self) -> Entry | None:
-        for _ in range(_GUIDED_TRIES * all(self._space.axes.values())):
+        if not self._space.size:
+            return None
+        for _ in range(_GUIDED_TRIES):
             trial, params = self._ask()
             if entry := self._taken(params):
                 self._trials[entry.instance.name] = trial
@@ -107,7 +111,9 @@ class _Proposer:
 
     def _drawn(self) -> Entry | None:
         axes = self._space.axes
-        for _ in range(_RANDOM_TRIES if self._untried != {} else 0):
+        if self._untried == {}:
+            return None
+        for _ in range(_RANDOM_TRIES):
             if self._untried:
                 params = self._random.choice(list(self._untried.values())).instance.params
             else:
@@ -125,6 +131,6 @@ class _Proposer:
             return self._untried.pop(instance.name, None)
         if not instance.is_legal or instance.name in self._losses or instance.name in self._trials:
             return None
-        (entry,) = survey(replace(self._op, instances=(instance,)), self._problem, self._arch)
+        (entry,) = survey(replace(self._op, instances=(instance,)), self._problem, self._target)
         position = len(self._losses) + len(self._trials)
         return None if entry.reason else entry._replace(position=position)

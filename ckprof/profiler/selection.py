@@ -2,18 +2,25 @@
 
 import itertools
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from ckprof import ops
-from ckprof.core.device import Device
-from ckprof.core.errors import UsageError, suggest
-from ckprof.core.op import Instance, Op, Problem
+from ckprof.core.errors import InstanceError, UsageError, suggest
+from ckprof.core.instance import Instance
+from ckprof.core.op import Op
+from ckprof.core.problem import Problem
 from ckprof.core.settings import Settings
 from ckprof.core.space import MAX_LISTED, Space
+from ckprof.core.target import Target
 from ckprof.core.values import quoted
+
+_SHORTLIST = 32  # instances at most, beside each family's best
+_SHORTLIST_SPREAD = 2.0  # of their estimates
+_OF_EACH_FAMILY = 2
 
 
 class Entry(NamedTuple):
@@ -22,18 +29,15 @@ class Entry(NamedTuple):
     reason: str | None  # why it does not
 
 
-def survey(op: Op[Any], problem: Problem, arch: str) -> list[Entry]:
-    """Depends on problem and architecture alone, so that every backend numbers alike."""
-    model, positions = Device.modelled(arch), itertools.count()
+def survey(op: Op[Any], problem: Problem, target: Target) -> list[Entry]:
+    positions = itertools.count()
 
     def entry(instance: Instance[Any]) -> Entry:
-        reason = instance.unsupported(problem, arch)
-        if not reason and not problem.is_empty:
-            limits = (
-                launch.exceeded_limit(arch) for launch in instance.plan(problem, model).launches
-            )
-            reason = next(filter(None, limits), None)
-        return Entry(instance, None if reason else next(positions), reason)
+        try:
+            instance.planned(problem, target)
+        except InstanceError as error:
+            return Entry(instance, None, str(error))
+        return Entry(instance, next(positions), None)
 
     return [entry(instance) for instance in op.instances]
 
@@ -52,20 +56,26 @@ def check_filters(op: Op[Any], settings: Settings) -> None:
         every = (b for each in (op, *map(ops.find, ops.built_in())) for b in each.baselines)
         if name not in (offered := dict.fromkeys(b.asked_by or b.name for b in every)):
             raise UsageError(f"--baseline: there is no {quoted(name)}; {suggest(name, offered)}")
-    known = dict(op.space.axes) if op.space else {}
-    for instance in op.instances if settings.where and not op.space else ():
-        for name, value in instance.params.items():
-            known[name] = [*known.get(name, ()), value]
     for name, values in settings.where:
+        known = op.space.axes if op.space else _values_by_parameter(op)
         if name not in known:
             raise UsageError(
                 f"--where: there is no parameter {quoted(name)}; {suggest(name, known)}"
             )
         taken = dict.fromkeys(map(_text, known[name]))
-        for value in _wanted(values) - taken.keys():
+        if unknown := _wanted(values) - taken.keys():
+            value = min(unknown)
             raise UsageError(
                 f"--where: no instance has {name}={quoted(value)}; {suggest(value, taken)}"
             )
+
+
+def _values_by_parameter(op: Op[Any]) -> dict[str, list[Any]]:
+    known: dict[str, list[Any]] = {}
+    for instance in op.instances:
+        for name, value in instance.params.items():
+            known.setdefault(name, []).append(value)
+    return known
 
 
 def narrowed(space: Space, settings: Settings) -> Space:
@@ -85,20 +95,47 @@ def listed(op: Op[Any], settings: Settings) -> Op[Any] | None:
     return replace(op, instances=space.instances()) if space.size <= MAX_LISTED else None
 
 
-def chosen_for(op: Op[Any], problem: Problem, arch: str, settings: Settings) -> list[Entry]:
+def chosen_for(op: Op[Any], problem: Problem, target: Target, settings: Settings) -> list[Entry]:
+    """Unsupported entries that pass the filters stay, so that their reasons can be shown."""
     if (whole := listed(op, settings)) is None:
         raise UsageError(
             f"{op.name} has {op.space and op.space.size:,} combinations, and at most "
             f"{MAX_LISTED:,} are listed; search them with --budget 60s, or narrow them with --where"
         )
-    return select(survey(whole, problem, arch), problem, settings)
+    kept = [
+        entry
+        for entry in survey(whole, problem, target)
+        if settings.instance_index in (-1, entry.position)
+        and passes_filters(entry.instance, settings)
+    ]
+    return kept if settings.sample is None else _sampled(kept, problem, settings)
 
 
-def select(entries: Sequence[Entry], problem: Problem, settings: Settings) -> list[Entry]:
-    """Unsupported entries that pass the filters stay, so that their reasons can be shown."""
-    kept = [entry for entry in entries if _passes(entry, settings)]
-    if settings.sample is None:
-        return kept
+def shortlist(
+    entries: Sequence[Entry], problem: Problem, target: Target, settings: Settings
+) -> list[Entry]:
+    """Leaves out the supporting instances that their estimates give no chance."""
+    if settings.all or settings.sample:
+        return list(entries)
+    estimates = {
+        entry: estimate
+        for entry in entries
+        if not entry.reason and (estimate := entry.instance.estimate(problem, target))
+    }
+    ranked = sorted(estimates, key=estimates.__getitem__)
+    places: Counter[str] = Counter()
+    left_out = set()
+    for place, entry in enumerate(ranked):
+        instance = entry.instance
+        places[instance.family] += 1
+        leads = place < _SHORTLIST and estimates[entry] < _SHORTLIST_SPREAD * estimates[ranked[0]]
+        leads_its_family = places[instance.family] <= _OF_EACH_FAMILY
+        if not (leads or leads_its_family or instance.name in settings.instance):
+            left_out.add(entry)
+    return [entry for entry in entries if entry not in left_out]
+
+
+def _sampled(kept: list[Entry], problem: Problem, settings: Settings) -> list[Entry]:
     # Seeded by the problem too, so that a sweep spreads over all the instances.
     supported = [entry for entry in kept if entry.position is not None]
     random.Random(f"{settings.seed} {problem.sample_key}").shuffle(supported)
@@ -110,14 +147,11 @@ def select(entries: Sequence[Entry], problem: Problem, settings: Settings) -> li
     return [entry for entry in kept if entry.position in sampled or not supported]
 
 
-def _passes(entry: Entry, settings: Settings) -> bool:
-    instance = entry.instance
-    return (
-        settings.instance_index in (-1, entry.position)
-        and any(fnmatchcase(instance.name, glob) for glob in settings.instance or ["*"])
-        and all(
-            _text(instance.params.get(name)) in _wanted(texts) for name, texts in settings.where
-        )
+def passes_filters(instance: Instance[Any], settings: Settings) -> bool:
+    """--instance and --where, which do not depend on the problem."""
+    named = any(fnmatchcase(instance.name, glob) for glob in settings.instance or ["*"])
+    return named and all(
+        _text(instance.params.get(name)) in _wanted(texts) for name, texts in settings.where
     )
 
 

@@ -76,13 +76,13 @@ class InProcess:
     """Stands in for a worker under --debug, where a sanitizer or ncu follows this process."""
 
     def __init__(self, settings: Settings) -> None:
-        from ckprof.profiler.loop import Workshop
+        from ckprof.profiler.loop import Loop
 
-        self._workshop = Workshop(settings)
-        self._messages: deque[object] = deque([self._workshop.machine])
+        self._loop = Loop(settings)
+        self._messages: deque[object] = deque([self._loop.machine])
 
     def send(self, message: Any) -> None:
-        self._workshop.run(message, self._messages.append)
+        self._loop.serve(message, self._messages.append)
 
     def receive(self, timeout: float | None = None) -> Any:
         return self._messages.popleft()
@@ -113,12 +113,12 @@ def _serve(connection: Connection) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        from ckprof.profiler.loop import Workshop
+        from ckprof.profiler.loop import Loop
 
-        workshop = Workshop(messages.get())
-        send(workshop.machine)
+        loop = Loop(messages.get())
+        send(loop.machine)
         while True:
-            workshop.run(messages.get(), send)
+            loop.serve(messages.get(), send)
     except CkprofError as error:
         send(error)
     except ModuleNotFoundError as error:

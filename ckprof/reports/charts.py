@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ckprof.core.record import Record
-from ckprof.reports.record_file import title
 from ckprof.reports.terminal import figure, printable
+from ckprof.store.record_file import title
 
 _OURS, _BEHIND, _BASELINE = "#1f6fb2", "#d9822b", "#8a8f98"
 _WIDTH = 9  # inches
@@ -93,7 +93,9 @@ def ratios(records: Sequence[Record]) -> Figure:
     axes = _bar_axes([title(record) for record in records])
     colours = [_OURS if value >= 1 else _BEHIND for value in values]
     bars = axes.barh(range(len(values)), np.subtract(values, 1), left=1, color=colours)
-    labels = [f"{v:.2f}x" + f" {name}" * several for v, name in zip(values, rivals, strict=True)]
+    labels = [f"{value:.2f}x" for value in values]
+    if several:
+        labels = [f"{label} {name}" for label, name in zip(labels, rivals, strict=True)]
     axes.bar_label(bars, [printable(label) for label in labels], padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.use_sticky_edges = False
@@ -189,7 +191,8 @@ def _scatter(axes: Axes, points: dict[str, list[tuple[float, float]]]) -> None:
 
 def _logarithmic(axes: Axes, x: str, y: str, *, log_y: bool = True) -> Figure:
     axes.set(xscale="log", yscale="log" if log_y else "linear", xlabel=x, ylabel=y)
-    for axis in (axes.xaxis, axes.yaxis)[: 1 + log_y]:
+    logarithmic = [axes.xaxis, axes.yaxis] if log_y else [axes.xaxis]
+    for axis in logarithmic:
         least, most = axis.get_view_interval()
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 1e3 * least else (1,)))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

@@ -9,9 +9,9 @@ from ckprof.core.errors import UsageError
 from ckprof.core.record import Record
 from ckprof.reports import charts
 from ckprof.reports.comparison import latest
-from ckprof.reports.record_file import title
 from ckprof.reports.tables import describe_device, problem_row, ranked, ranking_row
 from ckprof.reports.terminal import plural, printable
+from ckprof.store.record_file import title
 
 _MOST_BARS = 150  # in the chart of ratios
 _MOST_RANKING_CHARTS = 40
@@ -80,7 +80,7 @@ def _device(name: str, records: Sequence[Record]) -> Iterator[str]:
     yield from _parameters(timed)
     yield _tag("h3", "Ranking of instances")
     for number, record in enumerate(records[:_MOST_RANKING_TABLES]):
-        yield f"<details{' open' * (number == 0)}>{_tag('summary', title(record))}"
+        yield ("<details>" if number else "<details open>") + _tag("summary", title(record))
         if number < _MOST_RANKING_CHARTS and record in timed:
             yield charts.svg(charts.ranking(record, _LEADERS))
         yield _table([ranking_row(record, result) for result in ranked(record)[::-1]])
@@ -114,7 +114,10 @@ def _parameters(timed: Sequence[Record]) -> Iterator[str]:
 
 def _chart(heading: str, chart: Figure | None, caption: str = "") -> Iterator[str]:
     if chart:
-        yield from (_tag("h3", heading), _tag("p", caption) * bool(caption), charts.svg(chart))
+        yield _tag("h3", heading)
+        if caption:
+            yield _tag("p", caption)
+        yield charts.svg(chart)
 
 
 def _table(rows: Sequence[dict[str, str]]) -> str:
@@ -124,7 +127,7 @@ def _table(rows: Sequence[dict[str, str]]) -> str:
     def line(tag: str, cells: dict[str, str]) -> str:
         words = ("problem", "best", "instance", "to", "check")
         return "<tr>" + "".join(
-            _tag(tag, cells.get(t, ""), ' class="text"' * (t in words)) for t in shown
+            _tag(tag, cells.get(t, ""), ' class="text"' if t in words else "") for t in shown
         )
 
     body = "\n".join(line("td", row) for row in rows)

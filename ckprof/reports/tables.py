@@ -48,6 +48,8 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
             table.row(row, "red" if result.status.failed else plain)
         out.line()
     print_unsupported(out, record, verbose=verbose or not record.tested)
+    if record.not_shortlisted:
+        out.paragraph(shortlist_notice(len(record.tested), record.not_shortlisted))
     for notice in notices(record):
         out.paragraph(notice)
     print_failures(out, outcome, verbose=verbose)
@@ -83,7 +85,7 @@ def ranking_row(record: Record, result: Result) -> dict[str, str]:
 
     passed = _PASSED.get(record.verified, "unchecked")
     return {
-        "#": "=" * _is_tied(record, result) + shown(result.index, "d"),
+        "#": ("=" if _is_tied(record, result) else "") + shown(result.index, "d"),
         "instance": result.name,
         "time us": figure(result.time_us) if result.time_us else "",
         "noise": shown(result.noise, ".1%"),
@@ -107,7 +109,7 @@ def _conclusion(record: Record) -> str:
         return f"{tested - failed} of {plural(tested, 'instance')} {verb}; {why}"
     rival = record.rival
     ratio = f", {record.speedup(rival):.2f}x {rival.name}" if rival else ""
-    unchecked = ", unchecked" * (record.verified == "none")
+    unchecked = ", unchecked" if record.verified == "none" else ""
     return f"best: #{best.index} {best.name}, {figure(best.time_us)} us{ratio}{unchecked}"
 
 
@@ -118,8 +120,13 @@ def print_unsupported(out: Terminal, record: Record, *, verbose: bool) -> None:
             plural(len(unsupported), "unsupported instance")
             + (":" if verbose else "; --verbose says why")
         )
-    for result in unsupported if verbose else ():
-        out.paragraph(f"{result.name}: {result.reason}", indent="  ")
+    if verbose:
+        for result in unsupported:
+            out.paragraph(f"{result.name}: {result.reason}", indent="  ")
+
+
+def shortlist_notice(tested: int, left_out: int) -> str:
+    return f"ran the {tested:,} likeliest of {tested + left_out:,} instances; --all runs every one"
 
 
 def notices(record: Record) -> list[str]:
@@ -127,9 +134,8 @@ def notices(record: Record) -> list[str]:
     for result in record.baselines:
         if result.status is not Status.OK:
             names_by_reason.setdefault(result.reason, []).append(result.name)
-    return [BUSY] * record.busy + [
-        f"no {' or '.join(names)} baseline: {reason}" for reason, names in names_by_reason.items()
-    ]
+    lines = [f"no {' or '.join(names)} baseline: {why}" for why, names in names_by_reason.items()]
+    return [BUSY, *lines] if record.busy else lines
 
 
 def print_failures(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
@@ -176,8 +182,11 @@ class ProblemTable:
                 Column("best", max((len(i.name) for op in ops for i in op.instances), default=0)),
                 Column("time us", right=True),
                 Column("noise", right=True, spare=3),
-                *[Column("TFLOPS", right=True, spare=1)] * computes,
-                Column("GB/s", 5, right=True, spare=1 + computes),
+            ]
+            if computes:
+                columns.append(Column("TFLOPS", right=True, spare=1))
+            columns += [
+                Column("GB/s", 5, right=True, spare=2 if computes else 1),
                 Column("ratio", right=True),
                 Column(
                     "to", max([8, *(len(b.name) for op in ops for b in op.baselines[:1])]), spare=2

@@ -13,9 +13,9 @@ from ckprof import ops
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.op import Op
 from ckprof.core.options import Option
-from ckprof.core.problems import count_problems, expand, masked
-from ckprof.core.settings import Settings
-from ckprof.core.task import Aside, Task
+from ckprof.core.problem_list import count_problems, expand, masked
+from ckprof.core.settings import OWN_PREFIX, Settings
+from ckprof.core.task import Omissions, Task
 from ckprof.core.values import MAX_PROBLEMS, Switch, quoted
 from ckprof.profiler import npy
 from ckprof.sweep import document, keys, tunableop
@@ -28,13 +28,13 @@ _CASE_KEYS = ("op", "name", "tags", "sizes", "require")
 
 
 def read_sweeps(
-    paths: Sequence[Path], overrides: Mapping[str, Any], aside: Aside | None = None
+    paths: Sequence[Path], overrides: Mapping[str, Any], omissions: Omissions | None = None
 ) -> list[Task]:
     """`overrides` are the command line's settings, converted."""
     cases: list[_Case | Task] = []
     total = 0
     for path in paths:
-        if (tasks := _imported(path, overrides, aside or Aside())) is not None:
+        if (tasks := _imported(path, overrides, omissions or Omissions())) is not None:
             cases += tasks
             total += len(tasks)
             if total > MAX_PROBLEMS:
@@ -57,12 +57,12 @@ def read_sweeps(
     return _told_apart(list(itertools.chain.from_iterable(groups)))
 
 
-def _imported(path: Path, overrides: Mapping[str, Any], aside: Aside) -> list[Task] | None:
+def _imported(path: Path, overrides: Mapping[str, Any], omissions: Omissions) -> list[Task] | None:
     """None for a file in ckprof's own format."""
     if path.suffix.lower() == ".csv":
-        return list(tunableop.tasks(path, overrides, aside))
+        return list(tunableop.tasks(path, overrides, omissions))
     theirs = source.documents(path)
-    return None if theirs is None else list(imported_tasks(path.stem, theirs, overrides, aside))
+    return None if theirs is None else list(imported_tasks(path.stem, theirs, overrides, omissions))
 
 
 def _cases(sweep: Node, overrides: Mapping[str, Any]) -> Iterator["_Case"]:
@@ -82,16 +82,21 @@ def _cases(sweep: Node, overrides: Mapping[str, Any]) -> Iterator["_Case"]:
         if not known.keys() >= defaults.keys():
             known |= dict.fromkeys(case.options)
         yield case
-    for key in defaults.keys() - known.keys():
+    if key := min(defaults.keys() - known.keys(), default=""):
         raise keys.unknown(key, defaults[key], known)
 
 
 @cache
 def _options(op: Op[Any]) -> dict[str, Option]:
     """By key. `no_x` is a key wherever --no-x is a flag."""
-    options = {**op.problem.options(), **Settings.options()}
+    options = {**Settings.keys_beside(op.problem), **op.problem.options()}
     options |= {o.alias: o for o in options.values() if o.alias}
-    return options | {f"no_{key}": o for key, o in options.items() if isinstance(o.kind, Switch)}
+    return {f"no_{key}": o for key, o in options.items() if isinstance(o.kind, Switch)} | options
+
+
+@cache
+def _setting_keys(op: Op[Any]) -> dict[str, str]:
+    return {name: option.key for name, option in Settings.beside(op.problem).items()}
 
 
 class _Case:
@@ -117,13 +122,14 @@ class _Case:
         axes = self._axes({key: node for key, node in defaults.items() if key in self.options})
         own_axes = self._axes({key: node for key, node in own.items() if key not in _CASE_KEYS})
         axes |= own_axes
-        forced = {name: [value] for name, value in overrides.items()}
+        forced = {_setting_keys(self._op)[name]: [value] for name, value in overrides.items()}
         sizes = list(self._sizes(given.get("sizes"), own_axes))
         self._entries = [axes | entry | forced for entry in sizes]
         self._moving = {name for entry in sizes for name in entry}
-        self._mask = axes.get("param_mask", [None])[0]
+        self._mask = axes.get(_setting_keys(self._op)["param_mask"], [None])[0]
         self.count = sum(
-            count_problems(self._op, entry) * math.prod(map(len, _settings_axes(entry).values()))
+            count_problems(self._op, entry)
+            * math.prod(map(len, self._settings_axes(entry).values()))
             for entry in self._entries
         )
 
@@ -138,7 +144,7 @@ class _Case:
         total = 0
         for node in sizes.items():
             entry = self._axes(node.mapping("each entry of `sizes`"))
-            for name in entry.keys() & {*own, "param_mask"}:
+            if name := min(entry.keys() & {*own, "param_mask"}, default=""):
                 raise node.error(f"{quoted(name)} belongs either to the case or to its `sizes`")
             total += math.prod(map(len, entry.values()))
             if total > MAX_PROBLEMS:
@@ -149,20 +155,24 @@ class _Case:
         axes: dict[str, Sequence[Any]] = {}
         for key, node in given.items():
             if key not in self.options:
-                raise keys.unknown(key, node, [*self.options, *_CASE_KEYS])
+                raise keys.unknown(key, node, [*self._usual_keys(), *_CASE_KEYS])
             option = self.options[key]
-            if option.name in axes:
-                raise node.error(f"`{option.name}` is given twice, once as `{key}`")
-            values = keys.axis(option, node)
-            axes[option.name] = [not v for v in values] if key == f"no_{option.name}" else values
+            if option.key in axes:
+                raise node.error(f"`{option.key}` is given twice, once as `{key}`")
+            values = keys.axis(option, node, option.key not in self._op.problem.options())
+            is_negated = key.startswith("no_") and key != option.key
+            axes[option.key] = [not v for v in values] if is_negated else values
         return axes
+
+    def _usual_keys(self) -> list[str]:
+        return [key for key, o in self.options.items() if o.prefix or OWN_PREFIX not in key]
 
     def tasks(self, bits: Iterator[int]) -> list[Task]:
         try:
             pairs = [
                 (problem, settings)
                 for entry in self._in_field_order()
-                for each in [self._settings(_settings_axes(entry))]
+                for each in [self._settings(self._settings_axes(entry))]
                 for problem in expand(self._op, entry)
                 for settings in each
             ]
@@ -191,16 +201,17 @@ class _Case:
             keys.checked_settings(self._op, *zip(axes, each, strict=True)) for each in combinations
         ]
 
-
-def _settings_axes(axes: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
-    options = Settings.options()
-    return {name: axis for name, axis in axes.items() if name in options and name != "param_mask"}
+    def _settings_axes(self, axes: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+        fields = self._op.problem.options()
+        named = {self.options[key].name: axis for key, axis in axes.items() if key not in fields}
+        named.pop("param_mask", None)
+        return named
 
 
 def _find_op(case: Node, given: Mapping[str, Node]) -> Op[Any]:
     if "op" not in given:
-        for key in difflib.get_close_matches("op", given, n=1):
-            raise keys.unknown(key, given[key], ["op"])
+        if close := difflib.get_close_matches("op", given, n=1):
+            raise keys.unknown(close[0], given[close[0]], ["op"])
         raise case.error(f"the case has no `op`; {suggest('', ops.summaries())}")
     name = given["op"].text("op")
     try:
@@ -218,7 +229,9 @@ def _told_apart(tasks: list[Task]) -> list[Task]:
         each = {s: s.recorded() for s in {tasks[place].settings for place in group}}
         first = next(iter(each.values()))
         differing = [name for name in first if any(s[name] != first[name] for s in each.values())]
-        for place in group if differing else ():
+        if not differing:
+            continue
+        for place in group:
             settings = each[tasks[place].settings]
             words = (f"{name}={_shown(settings[name])}" for name in differing)
             tasks[place] = replace(tasks[place], variant=" ".join(words))

@@ -10,18 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ckprof import __version__
 from ckprof.core.errors import CkprofError, MachineError, UsageError
 from ckprof.core.outcome import Outcome
 from ckprof.core.record import Record
 from ckprof.core.task import Task
+from ckprof.profiler.profiler import Profiler
 from ckprof.sweep.local import Outcomes, Work
-from ckprof.sweep.station import Station
+from ckprof.version import __version__
 
 _CONNECT_SECONDS = 10
 
 # Of the Dask worker's process, which may have several threads.
-_STATION, _TURN = Station(), threading.Lock()
+_PROFILER, _TURN = Profiler(), threading.Lock()
 
 
 def on_cluster(work: Work, address: str, notify: Callable[[str], None]) -> Outcomes:
@@ -74,8 +74,8 @@ class _Sealed:
 def _run(work: _Sealed) -> Outcome:
     if work.version != __version__:
         raise MachineError(f"a worker has ckprof {__version__}, not {work.version}")
-    with _TURN, _alone_on(_STATION.profiler_for(work.task.settings).machine.gpu_id):
-        return _STATION.run(work.task, work.stored)
+    with _TURN, _alone_on(_PROFILER.open(work.task.settings).gpu_id):
+        return _PROFILER.run(work.task, work.stored)
 
 
 @contextmanager

@@ -95,7 +95,7 @@ class _Reader:
             start = error.context_mark and self._at(chain, error.context_mark.line + 1).line
             context = start and f", {error.context} from line {start}"
             text = b"".join(content.splitlines()[line - 1 : line]).decode(errors="replace")
-            tabs = "; indent with spaces, not tabs" * ("\t" in text)
+            tabs = "; indent with spaces, not tabs" if "\t" in text else ""
             cause = f"{error.problem}{context or ''}, at {quoted(text)}{tabs}"
             raise self._at(chain, line).error(cause) from None
         except yaml.reader.ReaderError as error:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ckprof.core.device import ARCH
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.op import Op
 from ckprof.core.options import Option
 from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
+from ckprof.core.target import ARCH
 from ckprof.core.values import MAX_PROBLEMS, Kind, Real, Text, quoted
 from ckprof.profiler.selection import check_filters
 from ckprof.sweep.document import Node
@@ -35,7 +35,7 @@ def texts(mapping: Mapping[str, Node], key: str) -> list[str]:
     return [word.strip() for item in items for word in item.text(key).split(",")]
 
 
-def axis(option: Option, node: Node) -> Sequence[Any]:
+def axis(option: Option, node: Node, is_setting: bool) -> Sequence[Any]:
     """A list is an axis, except for a flag that may be repeated. null is the default."""
     if option.size and isinstance(node.value, str) and node.value.isdecimal():
         return [parse(option.kind, option.name, node)]  # most of a long sweep, so it goes first
@@ -47,7 +47,7 @@ def axis(option: Option, node: Node) -> Sequence[Any]:
     for item in (_as_flag(option, each) for each in _values_of(option, node)):
         if item.value is None:
             values.append(option.default)
-        elif option.name in Settings.options():
+        elif is_setting:
             values.append(_beside_the_file(option, item, parse(option.kind, option.name, item)))
         else:
             text = item.text(option.name)
@@ -67,7 +67,7 @@ def axis(option: Option, node: Node) -> Sequence[Any]:
                 raise item.error(f"{option.name}: {error}") from None
         if len(values) > MAX_PROBLEMS:
             raise item.error(f"`{option.name}` is past the limit of {MAX_PROBLEMS:,} problems")
-    if option.name == "param_mask" and len(values) > 1:
+    if is_setting and option.name == "param_mask" and len(values) > 1:
         raise node.error("`param_mask` takes a single value")
     return values
 
@@ -124,7 +124,7 @@ def requirements(node: Node | None, op: Op[Any]) -> tuple[Requirement, ...]:
 
 def _requirement_block(block: Node, op: Op[Any]) -> Iterable[Requirement]:
     given = block.mapping("`require`")
-    for key in given.keys() - {*_FIGURES, "arch", "gpu"}:
+    if key := min(given.keys() - {*_FIGURES, "arch", "gpu"}, default=""):
         raise unknown(key, given[key], [*_FIGURES, "arch", "gpu"])
     archs = tuple(parse(ARCH, "arch", n) for n in given["arch"].items()) if "arch" in given else ()
     gpus = (
@@ -134,7 +134,8 @@ def _requirement_block(block: Node, op: Op[Any]) -> Iterable[Requirement]:
         (figure, None, given[figure]) for figure in _FIGURES[1:] if figure in given
     ]
     baselines = [baseline.name for baseline in op.baselines]
-    for name, node in given["speedup"].mapping("`speedup`").items() if "speedup" in given else ():
+    speedups = given["speedup"].mapping("`speedup`") if "speedup" in given else {}
+    for name, node in speedups.items():
         if name not in baselines:
             raise node.error(
                 f"{op.name} has no baseline {quoted(name)}; {suggest(name, baselines)}"

@@ -5,14 +5,14 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from dataclasses import replace
 from typing import TypeAlias
 
 from ckprof.core.outcome import Outcome
 from ckprof.core.record import Record
 from ckprof.core.task import Task
 from ckprof.profiler.events import Progress
-from ckprof.sweep.station import Station
+from ckprof.profiler.profiler import Profiler
 
 _LOOKAHEAD = 16
 
@@ -24,16 +24,15 @@ def on_one_device(work: Work, on_progress: Callable[[Progress], None]) -> Outcom
     """A sampled problem compiles too few kernels to fill the cores, so later ones' join them."""
     work = list(work)
     novel, announced = _novel_samples(work), deque[int]()
-    with closing(Station(on_progress=on_progress)) as station:
+    with Profiler(on_progress=on_progress) as profiler:
         for place, (task, stored) in enumerate(work):
             while announced and announced[0] <= place:
                 announced.popleft()
             for later, sample in itertools.islice(novel, _LOOKAHEAD - len(announced)):
                 announced.append(later)
-                station.profiler_for(task.settings).expect(
-                    sample.op, sample.problem, sample.settings
-                )
-            yield station.run(task, stored)
+                profiler.open(task.settings)
+                profiler.expect(sample)
+            yield profiler.run(task, stored)
 
 
 def _novel_samples(work: Work) -> Iterator[tuple[int, Task]]:
@@ -53,18 +52,20 @@ def on_devices(work: Work, devices: Sequence[int]) -> Outcomes:
         with lock:
             return next(waiting, None)
 
-    def serve(station: Station) -> None:
+    def serve(device: int) -> None:
         try:
-            while entry := take():
-                done.put(station.run(*entry))
+            with Profiler() as profiler:
+                while entry := take():
+                    task, stored = entry
+                    placed = replace(task, settings=replace(task.settings, device=device))
+                    done.put(profiler.run(placed, stored))
         except Exception as error:
             done.put(error)
         finally:
-            station.close()
             done.put(None)
 
     for device in devices:
-        threading.Thread(target=serve, args=[Station(device)], daemon=True).start()
+        threading.Thread(target=serve, args=[device], daemon=True).start()
     try:
         for _ in devices:
             while message := done.get():

@@ -9,8 +9,8 @@ from typing import Any
 
 from ckprof import ops
 from ckprof.core.errors import UsageError
-from ckprof.core.op import Problem
-from ckprof.core.task import SKIPPED, Aside, Task, Unrun
+from ckprof.core.problem import Problem
+from ckprof.core.task import SKIPPED, Omissions, OmittedCase, Task
 from ckprof.core.values import quoted
 from ckprof.sweep import document, keys
 
@@ -20,7 +20,7 @@ _OPERATOR = re.compile(r"(\w+)TunableOp_(.+)_[NT]{2}")
 _SIZES = re.compile(r"([nt])([nt])_(\d+)_(\d+)_(\d+)(?:_B_(\d+))?(?:_ld_(\d+)_(\d+)_(\d+))?")
 
 
-def tasks(path: Path, overrides: Mapping[str, Any], aside: Aside) -> Iterator[Task]:
+def tasks(path: Path, overrides: Mapping[str, Any], omissions: Omissions) -> Iterator[Task]:
     """Each product counts once. Their bits are left for the whole sweep to set."""
     op, seen = ops.find("gemm"), set[object]()
     for line, (operator, sizes) in _rows(path):
@@ -40,7 +40,9 @@ def tasks(path: Path, overrides: Mapping[str, Any], aside: Aside) -> Iterator[Ta
         if isinstance(found, Problem):
             yield Task(0, op, found, keys.checked_settings(op, *overrides.items()), path.stem)
         else:
-            aside.cases.append(Unrun((), SKIPPED, f"ckprof has no {named[1]}TunableOp_{named[2]}"))
+            omissions.cases.append(
+                OmittedCase((), SKIPPED, f"ckprof has no {named[1]}TunableOp_{named[2]}")
+            )
     if not seen:
         raise UsageError(f"{path} holds no product; PyTorch writes its rows as the model runs")
 

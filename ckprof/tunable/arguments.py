@@ -10,7 +10,7 @@ import numpy as np
 
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import UsageError
-from ckprof.core.plan import WORKSPACE, Argument, Pointer
+from ckprof.core.plan import Argument, Pointer
 from ckprof.core.tensor import Role, Tensor
 from ckprof.core.values import MAX_ELEMENTS, types
 
@@ -57,7 +57,7 @@ class InOut(In):
 
 
 def lowered(name: str, value: Any) -> Argument:
-    if not (isinstance(name, str) and name.isidentifier()) or name == WORKSPACE:
+    if not (isinstance(name, str) and name.isidentifier()):
         raise UsageError(f"{name!r} cannot name an argument")
     if isinstance(value, In):
         return Pointer(name)

@@ -22,6 +22,8 @@ def resolve(given: OpLike) -> Op[Any]:
         return given
     if isinstance(given, Tunable):
         return given.op
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"expected an op's name, a Tunable or a Python file, not {given!r:.60}")
     name = os.fspath(given)
     return load(Path(name)) if name.lower().endswith(".py") else ops.find(name)
 

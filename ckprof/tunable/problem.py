@@ -1,25 +1,21 @@
 """The problem of a user's kernel: its fields, its tensors, and its reference with a tolerance."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, make_dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, make_dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ckprof.core.dtypes import Array
 from ckprof.core.errors import UsageError
-from ckprof.core.op import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.options import option
 from ckprof.core.plan import Argument
-from ckprof.core.settings import Settings
+from ckprof.core.problem import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.tensor import Tensor
 from ckprof.core.values import Integer, Real, Switch, Text
 from ckprof.tunable.arguments import DTYPES, In, lowered
 from ckprof.tunable.recipes import Recipe
-
-if TYPE_CHECKING:
-    from ckprof.tunable.spec import Tunable
 
 _CHUNK = 1 << 19
 _SAMPLES = 1 << 16  # from which an output's typical size is taken
@@ -27,12 +23,27 @@ _EMULATED_ELEMENTS = 1 << 18
 _KEPT_SIZE = 256  # a size up to this is never reduced
 _SUM_ROUNDINGS = 256  # the default tolerance of fp32 and fp64 outputs, in roundoffs
 # Flags and sweep keys that are not settings.
-_TAKEN = "json out junit csv verbose help output from results op name tags sizes require kernel"
+_TAKEN = (
+    "json out junit csv verbose help output from results op name tags sizes require solution_index"
+)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a `Tunable` says of its problems."""
+
+    arguments: Recipe
+    flops: Recipe
+    reference: Recipe
+    tolerance: float | None
+    # Whether every instance that supports the first problem supports the second.
+    keeps_instances: Callable[["UserProblem", "UserProblem"], bool]
 
 
 @dataclass(frozen=True)
 class UserProblem(Problem):
-    kernel: ClassVar["Tunable"]
+    _attribute_prefix = "field_"  # so that no field can hide a method
+    description: ClassVar[Description]
 
     def __post_init__(self) -> None:
         if not any(tensor.is_written for tensor in self.tensors()):
@@ -40,7 +51,7 @@ class UserProblem(Problem):
 
     @cached_property
     def _declared(self) -> Mapping[str, Any]:
-        declared = self.kernel.arguments(self.values())
+        declared = self.description.arguments(self.values())
         if not isinstance(declared, Mapping):
             raise UsageError(
                 "`arguments` must give a dict, in the order of the kernel's parameters"
@@ -62,8 +73,13 @@ class UserProblem(Problem):
         return np.ascontiguousarray(_shaped(fit, f"`adapt` of {name}", drawn.shape), drawn.dtype)
 
     @property
+    def criteria(self) -> object:
+        tensors = [value for value in self._declared.values() if isinstance(value, In)]
+        return UserProblem, self.description.reference, self.description.tolerance, tensors
+
+    @property
     def flops(self) -> int:
-        return int(self.kernel.flops(self.values()))
+        return int(self.description.flops(self.values()))
 
     @property
     def reference_bytes(self) -> int:
@@ -77,7 +93,7 @@ class UserProblem(Problem):
             name: values.astype(np.int64 if values.dtype.kind in "iu" else np.float64)
             for name, values in sample.inputs.items()
         }
-        given = self.kernel.reference({**self.values(), **scalars, **inputs})
+        given = self.description.reference({**self.values(), **scalars, **inputs})
         outputs = {tensor.name: tensor for tensor in self.tensors() if tensor.is_written}
         if not isinstance(given, Mapping):
             several = len(outputs) > 1 and isinstance(given, tuple) and len(given) == len(outputs)
@@ -90,7 +106,7 @@ class UserProblem(Problem):
     def _chunks(self, tensor: Tensor, values: Array) -> Iterator[Chunk]:
         """The error allowed is a share of the element's size plus the typical one's, since a sum
         that cancels keeps the errors of its terms."""
-        share = self.kernel.tolerance
+        share = self.description.tolerance
         if share is None:
             share = tensor.dtype.roundoff * (_SUM_ROUNDINGS if tensor.dtype.size > 2 else 1)
         places = np.random.default_rng(0).integers(max(values.size, 1), size=_SAMPLES)
@@ -112,11 +128,11 @@ class UserProblem(Problem):
         small, sizes = self, [name for name, each in self.options().items() if each.size]
         while sizes and sum(tensor.count for tensor in small.tensors()) > _EMULATED_ELEMENTS:
             name = max(sizes, key=small.values().__getitem__)
-            size = getattr(small, name)
+            size = small.values()[name]
             half = 1 << max(size.bit_length() - 2, 0)
             try:
-                smaller = replace(small, **{name: half + size % half})
-                fits = size > _KEPT_SIZE and self.kernel.keeps_instances(self, smaller)
+                smaller = small.replaced(**{name: half + size % half})
+                fits = size > _KEPT_SIZE and self.description.keeps_instances(self, smaller)
             except UsageError:
                 fits = False
             if fits and smaller.bytes < small.bytes:
@@ -133,12 +149,13 @@ def _shaped(given: Any, what: str, shape: tuple[int, ...]) -> Array:
     return values
 
 
-def problem_type(kernel: "Tunable", defaults: Mapping[str, Any]) -> type[UserProblem]:
-    taken = {*dir(UserProblem), *Settings.options(), *_TAKEN.split(), "solution_index"}
-    for name in defaults.keys() & taken:
-        raise UsageError(f"`problem` cannot have {name!r}, a name that ckprof uses itself")
-    fields = [(name, object, _field(name, value)) for name, value in defaults.items()]
-    namespace = {"kernel": kernel, "__module__": __name__}
+def problem_type(description: Description, defaults: Mapping[str, Any]) -> type[UserProblem]:
+    for name in defaults:
+        if name in _TAKEN.split():
+            raise UsageError(f"`problem` cannot have {name!r}, a name that ckprof uses itself")
+    prefix = UserProblem._attribute_prefix
+    fields = [(prefix + name, object, _field(name, value)) for name, value in defaults.items()]
+    namespace = {"description": description, "__module__": __name__}
     return make_dataclass("Problem", fields, bases=(UserProblem,), namespace=namespace, frozen=True)
 
 

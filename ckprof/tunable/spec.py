@@ -6,23 +6,24 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ckprof import ops
-from ckprof.core.device import Device
 from ckprof.core.errors import UsageError
-from ckprof.core.op import Instance, Op
+from ckprof.core.instance import Instance
+from ckprof.core.op import Op
 from ckprof.core.plan import Kernel, Launch, Plan
 from ckprof.core.space import MAX_LISTED, Space, name_of
+from ckprof.core.target import Target
 from ckprof.ops.copy import COPY
 from ckprof.tunable.arguments import signature_check
-from ckprof.tunable.problem import UserProblem, problem_type
+from ckprof.tunable.problem import Description, UserProblem, problem_type
 from ckprof.tunable.recipes import Recipe
 
 _MAX_VALUES = 100_000  # of one parameter
@@ -92,9 +93,9 @@ class Tunable:
             is_word = re.fullmatch(r"[A-Za-z]\w*", str(name), re.ASCII)
             if not is_word or keyword.iskeyword(name) or names.count(name) > 1:
                 raise UsageError(f"{name!r} cannot name a field or a parameter, or names both")
-        for name in set(_PLACEHOLDER.findall(self.entry)).difference(names):
+        if name := min(set(_PLACEHOLDER.findall(self.entry)).difference(names), default=""):
             raise UsageError(f"`entry` asks for {name!r}, which is no field or parameter")
-        if self.name in ops.built_in():
+        if self.name in ops.RESERVED:
             raise UsageError(f"ckprof has an op called {self.name!r}; give this one a `name`")
         if self.tolerance is not None and not 0 <= self.tolerance < 1:
             raise UsageError(f"`tolerance` is a share, from 0 to below 1, not {self.tolerance}")
@@ -112,7 +113,9 @@ class Tunable:
         instances = space.instances() if space.size <= MAX_LISTED else ()
         if space.size <= MAX_LISTED and not instances:
             raise UsageError("the constraints leave no combination of the parameters")
-        problem = problem_type(self, self._defaults)
+        recipes = self.arguments, self.flops, self.reference
+        description = Description(*recipes, self.tolerance, self.keeps_instances)
+        problem = problem_type(description, self._defaults)
         baselines = () if problem().flops else (COPY,)
         example = " ".join(problem().flags())
         return Op(self.name, example, problem, instances, ({},), baselines, space)
@@ -120,8 +123,9 @@ class Tunable:
     def keeps_instances(self, problem: UserProblem, smaller: UserProblem) -> bool:
         if self.support and not self.op.instances:
             return False
-        supporters = (i for i in self.op.instances if not i.unsupported(problem, ""))
-        return not any(instance.unsupported(smaller, "") for instance in supporters)
+        instances = cast(tuple[Configuration, ...], self.op.instances)
+        supporters = (i for i in instances if not i.failed_rule(problem))
+        return not any(instance.failed_rule(smaller) for instance in supporters)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs no list of instances."""
@@ -159,11 +163,15 @@ class Configuration(Instance[UserProblem]):
     def is_legal(self) -> bool:
         return all(rule(self.params) for rule in self.kernel.legality)
 
-    def unsupported(self, problem: UserProblem, arch: str) -> str | None:
-        known = problem.values() | self.params
-        return next((f"{rule.what} fails" for rule in self.kernel.support if not rule(known)), None)
+    def unsupported(self, problem: UserProblem, target: Target) -> str | None:
+        rule = self.failed_rule(problem)
+        return f"{rule.what} fails" if rule else None
 
-    def plan(self, problem: UserProblem, device: Device) -> Plan:
+    def failed_rule(self, problem: UserProblem) -> Recipe | None:
+        known = problem.values() | self.params
+        return next((rule for rule in self.kernel.support if not rule(known)), None)
+
+    def plan(self, problem: UserProblem, target: Target) -> Plan:
         spec, known = self.kernel, problem.values() | self.params
         entry = _PLACEHOLDER.sub(lambda found: _in_c(known[found[1]]), spec.entry)
         macros = {name: value for name, value in self.values if f"{{{name}}}" not in spec.entry}
@@ -172,10 +180,8 @@ class Configuration(Instance[UserProblem]):
         kernel = Kernel(spec.source, entry, defines, foreign=True, suffix=check)
         grid, block = _extents(spec.grid, known), _extents(spec.block, known)
         shared_bytes, *_ = _extents(spec.shared_bytes, known)
-        # The launch is as much part of what was verified as the source is.
         arguments = tuple(problem.arguments.values())
-        stamp = repr((grid, block, shared_bytes, list(map(str, arguments))))
-        return Plan((Launch(replace(kernel, stamp=stamp), grid, block, arguments, shared_bytes),))
+        return Plan((Launch(kernel, grid, block, arguments, shared_bytes),))
 
 
 def _in_c(value: object) -> str:

@@ -1,53 +1,63 @@
-"""One GPU, one stream."""
+"""One GPU. Its context opens when it is first used."""
 
-from collections.abc import Mapping
-from functools import partial
+import math
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
 
 import cupy
-import numpy as np
 from cupy.cuda import runtime
 
-from ckprof.backends import nvrtc
-from ckprof.backends.arguments import pack
-from ckprof.backends.base import Backend, Call, Compiled, Launcher, Memory, Place
+from ckprof import compilers
+from ckprof.backends.arguments import Arguments
+from ckprof.backends.base import Backend, Memory, Timer
 from ckprof.backends.cuda import driver
-from ckprof.backends.cuda.functions import Function, Relauncher, load_function
 from ckprof.backends.cuda.timer import GraphTimer
-from ckprof.core.device import HOPPER, Device
-from ckprof.core.dtypes import Array
-from ckprof.core.errors import InstanceError, MachineError, Status, UsageError
-from ckprof.core.plan import Kernel, Launch
+from ckprof.compilers import nvrtc
+from ckprof.compilers.base import Binary
+from ckprof.core.errors import InstanceError, MachineError, Status
+from ckprof.core.plan import Call, Kernel, Launch
+from ckprof.core.target import Machine
+from ckprof.core.tensor import Tensor
 
 _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError)
+_THIS_THREAD = threading.local()
 
 
 class Cuda(Backend):
-    name = "cuda"
-
-    def __init__(self, index: int, *, line_info: bool) -> None:
-        if index >= (count := runtime.getDeviceCount()):
-            raise UsageError(f"--device {index} is outside 0..{count - 1}, this machine's GPUs")
+    def __init__(self, index: int, *, line_info: bool = False) -> None:
         self._index, self._line_info = index, line_info
-        self.device = _describe(index)
-        self.gpu_id = driver.uuid(index)
-        self.versions = {
-            "driver": driver.version(),
-            "nvrtc": nvrtc.version(),
-            "cupy": cupy.__version__,
-        }
-        try:
-            runtime.setDevice(index)
-            self._stream = cupy.cuda.Stream(non_blocking=True)
-        except _CUDA_ERRORS as error:
-            raise MachineError(f"GPU {index} cannot be used ({error}); see nvidia-smi") from None
-        self.stream = self._stream.ptr
-        self.timer = GraphTimer(self, self._stream)
+        self.target = driver.describe(index)
+
+    @cached_property
+    def _stream(self) -> Any:
+        self.attach_thread()
+        return cupy.cuda.Stream(non_blocking=True)
+
+    @property
+    def stream(self) -> int:
+        return int(self._stream.ptr)
+
+    @cached_property
+    def timer(self) -> Timer:
+        return GraphTimer(self, self._stream)
+
+    def machine(self) -> Machine:
+        driver.require_release_of(nvrtc.version())
+        versions = {"driver": driver.version(), "nvrtc": nvrtc.version(), "cupy": cupy.__version__}
+        return Machine("cuda", self.target, versions, driver.uuid(self._index))
 
     def attach_thread(self) -> None:
-        runtime.setDevice(self._index)
+        try:
+            runtime.setDevice(self._index)
+        except _CUDA_ERRORS as error:
+            reason = f"GPU {self._index} cannot be used ({error}); see nvidia-smi"
+            raise MachineError(reason) from None
 
-    def build(self, kernel: Kernel) -> Compiled:
-        return nvrtc.compile_kernel(kernel, self.device.arch, line_info=self._line_info)
+    def build(self, kernel: Kernel) -> Binary:
+        return compilers.build(kernel, self.target.arch, line_info=self._line_info)
 
     def free_bytes(self) -> int:
         return int(runtime.memGetInfo()[0])
@@ -63,19 +73,12 @@ class Cuda(Backend):
             ) from None
         return memory
 
-    def upload(self, address: int, values: Array) -> None:
-        self.copy(address, values.ctypes.data, values.nbytes)  # returns once it has read them
+    def copy(self, target: int, source: int, nbytes: int, stream: int | None = None) -> None:
+        stream = self.stream if stream is None else stream
+        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream)
 
-    def download(self, address: int, into: Array) -> Array:
-        self.copy(into.ctypes.data, address, into.nbytes)
-        self.synchronize()
-        return into
-
-    def copy(self, target: int, source: int, nbytes: int) -> None:
-        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, self.stream)
-
-    def fill(self, address: int, byte: int, nbytes: int) -> None:
-        runtime.memsetAsync(address, byte, nbytes, self.stream)
+    def fill(self, address: int, byte: int, nbytes: int, stream: int | None = None) -> None:
+        runtime.memsetAsync(address, byte, nbytes, self.stream if stream is None else stream)
 
     def synchronize(self) -> None:
         try:
@@ -84,49 +87,47 @@ class Cuda(Backend):
             self.broken = True
             raise InstanceError(Status.CRASH, str(error)) from None
 
-    def load(self, kernel: Kernel) -> Function:
-        return load_function(self.build(kernel), self._index, self.device.arch)
+    def _launcher(self, launch: Launch, binary: Binary, tensors: Mapping[str, Tensor]) -> Call:
+        with cupy.cuda.Device(self._index):
+            self.attach_thread()
+            function, most_threads = _load(binary, self._index, self.target.shared_bytes)
+            if math.prod(launch.block) > most_threads:
+                reason = f"its registers limit a block to {most_threads} threads"
+                raise InstanceError(Status.UNSUPPORTED, reason)
+            start = driver.starter(function, launch)
+        arguments, turn = Arguments(launch.arguments, driver.tensor_map_encoder), threading.Lock()
 
-    def launcher(self, launch: Launch, loaded: Function, nbytes: Mapping[str, int]) -> Launcher:
-        return Relauncher(launch, loaded, self._index)
+        def call(addresses: Mapping[str, int], stream: int) -> None:
+            with turn:
+                start(arguments.at(addresses), stream)
 
-    def _bind_launch(
-        self, launch: Launch, loaded: Function, places: Mapping[str, Place], sets: int
-    ) -> list[Call]:
-        start = loaded.starter(launch)
-        columns = [pack(a, places, sets, driver.encode_tensor_maps) for a in launch.arguments]
-        # A row of pointers to the arguments for each set. CuPy's own call would build one anew
-        # at every launch, which takes longer than a small kernel runs.
-        firsts, sizes = [c.ctypes.data for c in columns], [c.itemsize for c in columns]
-        table = (np.outer(np.arange(sets), sizes) + firsts).astype(np.uint64)
-        call = partial(self._launch, (loaded, columns, table), start)
-        return [partial(call, table.ctypes.data + i * 8 * len(columns)) for i in range(sets)]
+        return call
 
-    def _launch(self, _kept_alive: object, start: driver.Starter, arguments: int) -> None:
+    def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
+        current = runtime.getDevice()
+        if current != self._index or not hasattr(_THIS_THREAD, "has_context"):
+            _THIS_THREAD.has_context = True
+            self.attach_thread()
         try:
-            start(arguments, self.stream)
-        except InstanceError:
+            for call in calls:
+                call(addresses, stream)
+        except (InstanceError, *_CUDA_ERRORS) as error:
+            status = getattr(error, "status", None)
+            if status is Status.UNSUPPORTED:
+                raise
             self.broken = True  # it may be the fault of a launch before this one
-            raise
+            raise InstanceError(Status.CRASH, str(error)) from None
+        finally:
+            if current != self._index:
+                runtime.setDevice(current)
 
 
-def _describe(index: int) -> Device:
-    facts = runtime.getDeviceProperties(index)
-    name, arch = facts["name"].decode(), f"sm_{facts['major']}{facts['minor']}"
-    if facts["major"] < 8:
-        raise MachineError(f"{name} is {arch}, and ckprof needs sm_80; use --backend emulator")
-    kilohertz, bus_bits = (
-        runtime.deviceGetAttribute(attribute, index)
-        for attribute in (
-            runtime.cudaDevAttrMemoryClockRate,
-            runtime.cudaDevAttrGlobalMemoryBusWidth,
-        )
-    )
-    return Device(
-        name,
-        HOPPER if arch == "sm_90" else arch,
-        facts["multiProcessorCount"],
-        facts["totalGlobalMem"],
-        facts["l2CacheSize"],
-        peak_gbps=round(2 * kilohertz * bus_bits / 8e6, 1),
-    )
+@lru_cache(1024)
+def _load(binary: Binary, device: int, shared_bytes: int) -> tuple[Any, int]:
+    """The function on the current device, and the most threads that its block may have."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.cubin)
+        file.flush()
+        kernel = cupy.RawModule(path=file.name).get_function(binary.symbol)
+        kernel.max_dynamic_shared_size_bytes = shared_bytes - kernel.shared_size_bytes
+        return kernel.kernel, kernel.max_threads_per_block

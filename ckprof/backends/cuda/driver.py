@@ -2,16 +2,17 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from cuda.bindings import driver
 
-from ckprof.backends import nvrtc
-from ckprof.core.errors import InstanceError, MachineError, Status
+from ckprof.backends.arguments import Encoder
+from ckprof.core.errors import InstanceError, MachineError, Status, UsageError
 from ckprof.core.plan import Launch, TensorMap
+from ckprof.core.target import Target
 
+_PORTABLE_CLUSTER = 8
 # A driver runs what any compiler of its own major release makes.
 _LEAST_DRIVERS = {12: 525, 13: 580}
 
@@ -33,18 +34,56 @@ def why_no_gpu() -> str | None:
             f"the NVIDIA driver did not start ({result.name}); "
             "see what nvidia-smi says, or use --backend emulator"
         )
-    needed = int(nvrtc.version().split(".")[0])
+    return None
+
+
+def require_release_of(compiler_version: str) -> None:
+    needed = int(compiler_version.split(".")[0])
     if driver.cuDriverGetVersion()[1] < 1000 * needed:
         raise MachineError(
             f"the driver is for CUDA {version()}, and the installed packages are for {needed}.0; "
             f"install driver {_LEAST_DRIVERS.get(needed, 'of that release')} or later, or the "
             "packages for CUDA 12 (docs/install.md), or use --backend emulator"
         )
-    return None
 
 
 def count_gpus() -> int:
     return 0 if why_no_gpu() else int(driver.cuDeviceGetCount()[1])
+
+
+def current_gpu() -> int:
+    """The calling thread's, or the first. It does not start the driver, which a fork would lose."""
+    try:
+        failed, device = driver.cuCtxGetDevice()
+    except RuntimeError:  # there is no driver
+        return 0
+    return 0 if failed else int(device)
+
+
+def describe(index: int) -> Target:
+    if index >= (count := count_gpus()):
+        raise UsageError(f"--device {index} is outside 0..{count - 1}, this machine's GPUs")
+
+    def fact(name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.cuDeviceGetAttribute(attribute, index)[1])
+
+    name = driver.cuDeviceGetName(256, index)[1].partition(b"\0")[0].decode()
+    major, minor = fact("COMPUTE_CAPABILITY_MAJOR"), fact("COMPUTE_CAPABILITY_MINOR")
+    if major < 8:
+        raise MachineError(
+            f"{name} is sm_{major}{minor}, and ckprof needs sm_80; use --backend emulator"
+        )
+    return Target.of(
+        "sm_90a" if major == 9 else f"sm_{major}{minor}",
+        name=name,
+        multiprocessors=fact("MULTIPROCESSOR_COUNT"),
+        memory_bytes=int(driver.cuDeviceTotalMem(index)[1]),
+        l2_bytes=fact("L2_CACHE_SIZE"),
+        shared_bytes=fact("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        peak_gbps=round(2 * fact("MEMORY_CLOCK_RATE") * fact("GLOBAL_MEMORY_BUS_WIDTH") / 8e6, 1),
+        ghz=fact("CLOCK_RATE") / 1e6,
+    )
 
 
 def uuid(index: int) -> str:
@@ -56,29 +95,20 @@ def version() -> str:
     return f"{major}.{rest // 10}"
 
 
-def allow_large_clusters(function: int) -> None:
-    attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-    if driver.cuFuncSetAttribute(function, attribute, 1)[0]:
-        raise InstanceError(Status.UNSUPPORTED, "this GPU takes no cluster of more than 8 blocks")
-
-
-def starter(function: int, launch: Launch) -> Starter:
-    cluster, overlap = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
-    names = driver.CUlaunchAttributeID
-    cluster.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    blocks = cluster.value.clusterDim
-    blocks.x, blocks.y, blocks.z = launch.cluster, 1, 1
-    overlap.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    overlap.value.programmaticStreamSerializationAllowed = 1
-    attributes = [cluster] * (launch.cluster > 1) + [overlap] * launch.pdl
-    config, handle = driver.CUlaunchConfig(), driver.CUfunction(function)
+def starter(function: Any, launch: Launch) -> Starter:
+    """`function` is CuPy's, and stays loaded as long as the starter lives."""
+    config, handle = driver.CUlaunchConfig(), driver.CUfunction(function.ptr)
     config.gridDimX, config.gridDimY, config.gridDimZ = (*launch.grid, 1, 1)[:3]
     config.blockDimX, config.blockDimY, config.blockDimZ = (*launch.block, 1, 1)[:3]
     config.sharedMemBytes = launch.shared_bytes
+    attributes = _attributes(launch)
     config.attrs, config.numAttrs = attributes, len(attributes)
+    if launch.cluster > 1 and not _holds_cluster(handle, config, launch.cluster):
+        reason = f"this GPU has no room for a cluster of {launch.cluster} such blocks"
+        raise InstanceError(Status.UNSUPPORTED, reason)
     last_stream = 0
 
-    def start(arguments: int, stream: int) -> None:
+    def start(arguments: int, stream: int, _kept: object = function) -> None:
         nonlocal last_stream
         if stream != last_stream:
             config.hStream = last_stream = stream
@@ -89,31 +119,54 @@ def starter(function: int, launch: Launch) -> Starter:
     return start
 
 
-@lru_cache(256)
-def encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> bytes:
-    return b"".join(map(tensor_map_encoder(description, addresses[0]), addresses))
+def _attributes(launch: Launch) -> list[Any]:
+    attributes, names = [], driver.CUlaunchAttributeID
+    if launch.cluster > 1:
+        attributes.append(cluster := driver.CUlaunchAttribute())
+        cluster.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        blocks = cluster.value.clusterDim
+        blocks.x, blocks.y, blocks.z = launch.cluster, 1, 1
+    if launch.pdl:
+        attributes.append(pdl := driver.CUlaunchAttribute())
+        pdl.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        pdl.value.programmaticStreamSerializationAllowed = 1
+    return attributes
 
 
-def tensor_map_encoder(description: TensorMap, any_address: int) -> Callable[[int], bytes]:
+def _holds_cluster(handle: Any, config: Any, blocks: int) -> bool:
+    """That depends on how the GPU is cut, as under MIG, and not on its architecture alone."""
+    if blocks > _PORTABLE_CLUSTER:
+        allowed = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        driver.cuFuncSetAttribute(handle, allowed, 1)
+    failed, clusters = driver.cuOccupancyMaxActiveClusters(handle, config)
+    return not failed and clusters > 0
+
+
+def tensor_map_encoder(description: TensorMap) -> Encoder:
     element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
     width = description.box[0] * description.element_bytes
     swizzle = "CU_TENSOR_MAP_SWIZZLE_" + ("NONE" if width == 16 else f"{width}B")
-    result, encoded = driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, element),
-        3,
-        any_address,
-        [driver.cuuint64_t(extent) for extent in description.extents],
-        [driver.cuuint64_t(stride) for stride in description.stride_bytes],
-        [driver.cuuint32_t(extent) for extent in (*description.box, 1)],
-        [driver.cuuint32_t(1)] * 3,
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, swizzle),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
+    encoded = None
 
     def encode(address: int) -> bytes:
-        if result or driver.cuTensorMapReplaceAddress(encoded, address)[0]:
+        nonlocal encoded
+        if encoded is None:
+            failed, encoded = driver.cuTensorMapEncodeTiled(
+                getattr(driver.CUtensorMapDataType, element),
+                3,
+                address,
+                [driver.cuuint64_t(extent) for extent in description.extents],
+                [driver.cuuint64_t(stride) for stride in description.stride_bytes],
+                [driver.cuuint32_t(extent) for extent in (*description.box, 1)],
+                [driver.cuuint32_t(1)] * 3,
+                driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+                getattr(driver.CUtensorMapSwizzle, swizzle),
+                driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+        else:
+            (failed,) = driver.cuTensorMapReplaceAddress(encoded, address)
+        if failed:
             raise InstanceError(Status.UNSUPPORTED, f"the driver refuses {description}")
         return ctypes.string_at(encoded.getPtr(), 128)
 

@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ckprof.backends.base import Backend, Call
+from ckprof.backends.base import Backend, Work
 from ckprof.core.plan import Kernel, Launch, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -20,25 +20,25 @@ class GraphTimer:
         self._backend, self._stream = backend, stream
         self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
 
-    def capture(self, calls: Sequence[Call]) -> Call:
+    def capture(self, work: Sequence[Work]) -> Work:
         self._stream.begin_capture()
         try:
-            for call in calls:
-                call()
+            for queue in work:
+                queue()
         finally:
             graph = self._stream.end_capture()
         graph.upload(self._stream)
         return partial(graph.launch, self._stream)
 
-    def seconds(self, calls: Sequence[Call], *, flush: bool = False) -> float:
+    def seconds(self, work: Sequence[Work], *, flush: bool = False) -> float:
         released, block = self._blocker
         released[0] = 0
         if flush:
             self._flush()
         block()
         self._start.record(self._stream)
-        for call in calls:
-            call()
+        for queue in work:
+            queue()
         self._end.record(self._stream)
         released[0] = 1
         self._backend.synchronize()
@@ -51,24 +51,24 @@ class GraphTimer:
         return bool(found[0])
 
     @cached_property
-    def _blocker(self) -> tuple[Any, Call]:
+    def _blocker(self) -> tuple[Any, Work]:
         return self._with_flag("block")
 
     @cached_property
-    def _watcher(self) -> tuple[Any, Call]:
+    def _watcher(self) -> tuple[Any, Work]:
         return self._with_flag("find_gaps")
 
-    def _with_flag(self, entry: str) -> tuple[Any, Call]:
+    def _with_flag(self, entry: str) -> tuple[Any, Work]:
         flag = np.frombuffer(cupy.cuda.alloc_pinned_memory(4), np.int32, 1)
         return flag, self._bind(entry, 1, 1, flag.ctypes.data)
 
     @cached_property
-    def _flush(self) -> Call:
-        blocks = ceil_div(2 * self._backend.device.l2_bytes, 16 * _FLUSH_THREADS)
+    def _flush(self) -> Work:
+        blocks = ceil_div(2 * self._backend.target.l2_bytes, 16 * _FLUSH_THREADS)
         self._zeros = self._backend.allocate(blocks * 16 * _FLUSH_THREADS)
         self._backend.fill(self._zeros.ptr, 0, blocks * 16 * _FLUSH_THREADS)
         return self._bind("flush", blocks, _FLUSH_THREADS, self._zeros.ptr)
 
-    def _bind(self, entry: str, blocks: int, threads: int, address: int) -> Call:
+    def _bind(self, entry: str, blocks: int, threads: int, address: int) -> Work:
         launch = Launch(Kernel(_SOURCE, entry), (blocks,), (threads,), (np.uint64(address),))
-        return self._backend.bind(launch, {})[0]
+        return self._backend.bind_own(launch)

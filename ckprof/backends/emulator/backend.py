@@ -3,25 +3,31 @@
 import ctypes
 import itertools
 import re
+import struct
 import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache, cached_property, partial
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 import psutil
 
-from ckprof.backends import nvrtc
-from ckprof.backends.arguments import pack
-from ckprof.backends.base import Backend, Call, Compiled, Launcher, Memory, Place
-from ckprof.backends.emulator import compiler
-from ckprof.core.device import Device, shared_memory_limit
-from ckprof.core.dtypes import Array
+from ckprof import compilers
+from ckprof.backends.arguments import Arguments, Encoder
+from ckprof.backends.base import Backend, Memory
+from ckprof.compilers import host, nvrtc
+from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.plan import Kernel, Launch, TensorMap, round_up
+from ckprof.core.plan import Call, Kernel, Launch, TensorMap, round_up
+from ckprof.core.target import Machine, Target
+from ckprof.core.tensor import Tensor
 
+_RUNTIME = Path(__file__).with_name("runtime")
 _ALIGNMENT = 256  # as cudaMalloc gives
+_TURN = threading.RLock()  # the runtime's state is the process's
 
 
 class _HostMemory:
@@ -31,21 +37,27 @@ class _HostMemory:
 
 
 class Emulator(Backend):
-    name = "emulator"
-
     def __init__(self, arch: str) -> None:
-        self.device = Device.modelled(arch)
-        self.versions = {"nvrtc": nvrtc.version(), "host_compiler": compiler.version()}
-        self._runtime_build = ThreadPoolExecutor(1).submit(compiler.build_runtime)
+        self.target = Target.emulating(arch)
+        self._runtime_build = ThreadPoolExecutor(1).submit(host.build_runtime, _RUNTIME)
+
+    def machine(self) -> Machine:
+        versions = {"nvrtc": nvrtc.version(), "host_compiler": host.version()}
+        return Machine("emulator", self.target, versions)
 
     def attach_thread(self) -> None:
         """Its memory is the process's own."""
 
-    def build(self, kernel: Kernel) -> Compiled:
-        compiled = nvrtc.compile_kernel(kernel, self.device.arch)
-        with suppress(InstanceError):  # binding tells of it, once NVRTC's figures are on record
-            compiler.build_kernel(kernel)
-        return compiled
+    def build(self, kernel: Kernel) -> Binary:
+        """For the modelled GPU too, which gives its registers and limits."""
+        binary = compilers.build(kernel, self.target.arch)
+        try:
+            library = compilers.build(replace(kernel, compiler="host"), "").library
+        except InstanceError as error:
+            if error.status is not Status.UNSUPPORTED:
+                raise
+            return replace(binary, unsupported=str(error))
+        return replace(binary, library=library)
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
@@ -53,17 +65,10 @@ class Emulator(Backend):
     def allocate(self, nbytes: int) -> Memory:
         return _HostMemory(nbytes)
 
-    def upload(self, address: int, values: Array) -> None:
-        self.copy(address, values.ctypes.data, values.nbytes)
-
-    def download(self, address: int, into: Array) -> Array:
-        self.copy(into.ctypes.data, address, into.nbytes)
-        return into
-
-    def copy(self, target: int, source: int, nbytes: int) -> None:
+    def copy(self, target: int, source: int, nbytes: int, stream: int | None = None) -> None:
         ctypes.memmove(target, source, nbytes)
 
-    def fill(self, address: int, byte: int, nbytes: int) -> None:
+    def fill(self, address: int, byte: int, nbytes: int, stream: int | None = None) -> None:
         ctypes.memset(address, byte, nbytes)
 
     def synchronize(self) -> None:
@@ -75,66 +80,35 @@ class Emulator(Backend):
         runtime.emu_launch.restype = ctypes.c_char_p
         return runtime
 
-    def load(self, kernel: Kernel) -> bytes:
-        return compiler.build_kernel(kernel)
+    def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
+        with _TURN:
+            for call in calls:
+                call(addresses, stream)
 
-    def launcher(self, launch: Launch, loaded: bytes, nbytes: Mapping[str, int]) -> Launcher:
-        def start(addresses: Mapping[str, int], stream: int) -> None:
-            places = {name: Place([address], nbytes[name]) for name, address in addresses.items()}
-            self._bind_launch(launch, loaded, places, 1)[0]()
-
-        return start
-
-    def _bind_launch(
-        self, launch: Launch, library: bytes, places: Mapping[str, Place], sets: int
-    ) -> list[Call]:
-        if launch.grid[0] % launch.cluster:
-            raise InstanceError(Status.UNSUPPORTED, "its grid is no whole number of clusters")
-        columns = [
-            pack(argument, places, sets, _encode_tensor_maps) for argument in launch.arguments
-        ]
+    def _launcher(self, launch: Launch, binary: Binary, tensors: Mapping[str, Tensor]) -> Call:
+        arguments = Arguments(launch.arguments, _tensor_map_encoder)
+        names = {name: ctypes.create_string_buffer(name.encode()) for name in tensors}
         orders = itertools.count()  # so that each repeat schedules the threads differently
-        return [
-            partial(self._run, launch, library, places, columns, i, orders) for i in range(sets)
-        ]
 
-    def _run(
-        self,
-        launch: Launch,
-        library: bytes,
-        places: Mapping[str, Place],
-        columns: list[Array],
-        which: int,
-        orders: Iterator[int],
-    ) -> None:
-        """Lays out `Launch` of `state.h`."""
-        runtime = self._runtime
-        names = [ctypes.create_string_buffer(name.encode()) for name in places]
-        copies = [_load(library, rank) for rank in range(launch.cluster)]
-        tables = [
-            np.array(rows, np.uint64)
-            for rows in (
-                [(_address(c.emu_entry), _address(c.emu_dynamic_shared)) for c in copies],
-                [
-                    (_address(name), place.addresses[which], place.nbytes)
-                    for name, place in zip(names, places.values(), strict=True)
-                ],
-                [column[which:].ctypes.data for column in columns],
-            )
-        ]
-        numbers = [
-            *(*launch.grid, 1, 1)[:3],
-            *(*launch.block, 1, 1)[:3],
-            launch.cluster,
-            len(names),
-        ]
-        numbers += [launch.shared_bytes, shared_memory_limit(self.device.arch), next(orders)]
-        description = np.array([table.ctypes.data for table in tables], np.uint64).tobytes()
-        failure = runtime.emu_launch(description + np.array(numbers, np.uint32).tobytes()).decode()
-        if failure:
-            status, _, reason = failure.partition(" ")
-            reason = re.sub(r"@(\d+)", lambda pc: compiler.source_line(library, int(pc[1])), reason)
-            raise InstanceError(Status(status), reason)
+        def call(addresses: Mapping[str, int], stream: int) -> None:
+            """Lays out `Launch` of `state.h`."""
+            runtime = self._runtime
+            copies = [_load(binary.library, rank) for rank in range(launch.cluster)]
+            libraries = [(_address(c.emu_entry), _address(c.emu_dynamic_shared)) for c in copies]
+            regions = [(_address(names[k]), addresses[k], t.span_bytes) for k, t in tensors.items()]
+            tables = [np.array(rows, np.uint64) for rows in (libraries, regions)]
+            pointers = [*(table.ctypes.data for table in tables), arguments.at(addresses)]
+            numbers = [*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], launch.cluster]
+            numbers += [len(regions), launch.shared_bytes, self.target.shared_bytes, next(orders)]
+            if failure := runtime.emu_launch(struct.pack("3Q11I", *pointers, *numbers)).decode():
+                status, _, reason = failure.partition(" ")
+                raise InstanceError(Status(status), _with_lines(reason, binary.library))
+
+        return call
+
+
+def _with_lines(reason: str, library: bytes) -> str:
+    return re.sub(r"@(\d+)", lambda pc: host.source_line(library, int(pc[1])), reason)
 
 
 def _address(symbol: "ctypes._CData") -> int:
@@ -153,16 +127,18 @@ def _load(library: bytes, rank: int = 0, mode: int = ctypes.RTLD_LOCAL) -> ctype
             raise InstanceError(Status.COMPILE_ERROR, f"the emulator cannot load {error}") from None
 
 
-def _encode_tensor_maps(description: TensorMap, addresses: tuple[int, ...]) -> bytes:
+def _tensor_map_encoder(description: TensorMap) -> Encoder:
     """`Map` of `state.h`, under the rules of cuTensorMapEncodeTiled."""
-    _, element_bytes, extents, stride_bytes, box, _ = description
-    aligned = all(value % 16 == 0 for value in (*addresses, *stride_bytes))
-    if (
-        not aligned
-        or max(stride_bytes) >= 1 << 40
-        or max(box) > 256
-        or box[0] * element_bytes not in (16, 32, 64, 128)
-    ):
-        raise InstanceError(Status.UNSUPPORTED, f"the driver would refuse {description}")
-    fields = np.array([element_bytes, *extents, *stride_bytes, *box], np.uint64).tobytes()
-    return b"".join((np.uint64(a).tobytes() + fields).ljust(128, b"\0") for a in addresses)
+    _, element_bytes, extents, stride_bytes, box = description
+
+    def encode(address: int) -> bytes:
+        if (
+            any(value % 16 for value in (address, *stride_bytes))
+            or max(stride_bytes) >= 1 << 40
+            or max(box) > 256
+            or box[0] * element_bytes not in (16, 32, 64, 128)
+        ):
+            raise InstanceError(Status.UNSUPPORTED, f"the driver would refuse {description}")
+        return struct.pack("9Q56x", address, element_bytes, *extents, *stride_bytes, *box)
+
+    return encode

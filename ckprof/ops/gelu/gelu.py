@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ckprof.core.device import Device
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.target import Target
 from ckprof.ops.gelu.problem import Gelu
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -24,18 +24,19 @@ class Elementwise(Instance[Gelu]):
 
     @property
     def name(self) -> str:
-        return f"v{self.vector_bytes}_t{self.threads}_u{self.unroll}" + "_stride" * self.grid_stride
+        name = f"v{self.vector_bytes}_t{self.threads}_u{self.unroll}"
+        return f"{name}_stride" if self.grid_stride else name
 
-    def unsupported(self, problem: Gelu, arch: str) -> str | None:
+    def unsupported(self, problem: Gelu, target: Target) -> str | None:
         if self.vector_bytes < problem.dtype.size:
             return f"its accesses are narrower than one {problem.dtype} element"
         return None
 
-    def plan(self, problem: Gelu, device: Device) -> Plan:
+    def plan(self, problem: Gelu, target: Target) -> Plan:
         vector = self.vector_bytes // problem.dtype.size
         *inputs, output = problem.tensors()
         skewed = {t.name for t in inputs if (t.offset - output.offset) % vector}
-        margin = vector * bool(skewed)  # a skewed load reaches into the runs on both sides
+        margin = vector if skewed else 0  # a skewed load reaches into the runs on both sides
         head = min(problem.n, -output.offset % vector + margin)
         runs = max(0, problem.n - head - margin) // vector
         kernel = Kernel.of(
@@ -51,7 +52,7 @@ class Elementwise(Instance[Gelu]):
         )
         blocks = max(1, ceil_div(runs, self.threads * self.unroll))
         if self.grid_stride:
-            blocks = min(blocks, device.multiprocessors * _RESIDENT_THREADS // self.threads)
+            blocks = min(blocks, target.persistent_blocks * _RESIDENT_THREADS // self.threads)
         pointers = map(Pointer, (output.name, "x", "dy" if len(inputs) == 2 else None))
         argument: Argument = (*pointers, *map(np.int64, (problem.n, head, runs)))
         return Plan((Launch(kernel, (blocks,), (self.threads,), (argument,)),))

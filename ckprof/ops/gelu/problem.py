@@ -10,8 +10,8 @@ import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError, suggest
-from ckprof.core.op import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.options import option
+from ckprof.core.problem import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.tensor import Role, Tensor
 from ckprof.core.values import MAX_ELEMENTS, SHAPE, Integer, Kind, Switch, quoted, types
 from ckprof.ops.gelu import formula
@@ -67,7 +67,7 @@ class Gelu(Problem):
             object.__setattr__(self, "shape", None)
         self._unset_if("fast_math", self.dtype.size == 2)
         names = (*self.inputs, self.output)
-        for name in self._offsets.keys() - names:
+        if name := min(self._offsets.keys() - names, default=None):
             raise UsageError(f"--offset: there is no tensor {quoted(name)}; {suggest(name, names)}")
 
     @property

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ckprof.core.device import HOPPER, Device, shared_memory_limit
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.target import Target
 from ckprof.ops.layernorm.problem import Layernorm
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -41,18 +41,23 @@ class _Rows(Instance[Layernorm]):
     def _is_ragged(self, problem: Layernorm) -> bool:
         return bool(problem.n % self.vector or (problem.row_stride or 0) % self.vector)
 
-    def unsupported(self, problem: Layernorm, arch: str) -> str | None:
-        if self.cluster > 1 and arch != HOPPER:
-            return f"its clusters need {HOPPER}"
+    def unsupported(self, problem: Layernorm, target: Target) -> str | None:
         if self.vector * problem.dtype.size > 16:
             return f"{self.vector} {problem.dtype} elements are wider than one 16-byte access"
-        if self.vector == 4 and problem.dtype.size == 2 and problem.n > 1024:
-            return "8-byte accesses only pay on narrow rows"
         if self._is_ragged(problem) and self.threads_per_row < 2 * self.vector:
             return "it has too few threads for the ends of a misaligned row"
-        if self.threads_per_row > 32 and problem.n <= self.threads_per_row * self.vector // 2:
-            return "half of a row's threads would have nothing to do"
         return None
+
+    def estimate(self, problem: Layernorm, target: Target) -> float:
+        """A copy's time, and each drawback doubles it."""
+        time = target.copy_us(problem.bytes)
+        if self.vector == 4 and problem.dtype.size == 2 and problem.n > 1024:
+            time *= 2  # 8-byte accesses only pay on narrow rows
+        if self.threads_per_row > 32 and problem.n <= self.threads_per_row * self.vector // 2:
+            time *= self.threads_per_row * self.vector / max(problem.n, 1)  # most threads idle
+        if self.family != "rows" and self._runs(problem) <= _FEW_RUNS:
+            time *= 2  # a row this narrow is better kept in registers
+        return time
 
     def _plan(
         self, problem: Layernorm, registers: int, held: int = 0, shared_bytes: int = 0
@@ -89,12 +94,13 @@ class _Rows(Instance[Layernorm]):
 class InRegisters(_Rows):
     family = "rows"
 
-    def unsupported(self, problem: Layernorm, arch: str) -> str | None:
+    def unsupported(self, problem: Layernorm, target: Target) -> str | None:
         most = _FEW_RUNS if self.threads == 1024 else _MAX_HELD_RUNS
-        too_wide = "a row does not fit its threads' registers" * (self._runs(problem) > most)
-        return super().unsupported(problem, arch) or too_wide or None
+        if self._runs(problem) > most:
+            return "a row does not fit its threads' registers"
+        return super().unsupported(problem, target)
 
-    def plan(self, problem: Layernorm, device: Device) -> Plan:
+    def plan(self, problem: Layernorm, target: Target) -> Plan:
         runs = self._runs(problem)
         # Beside the row, first the residual is in flight, and then a group of weights.
         words = runs * ceil_div(self.vector * problem.dtype.size, 4)
@@ -108,16 +114,12 @@ class InSharedMemory(_Rows):
     def _shared_bytes(self, problem: Layernorm) -> int:
         return self._runs(problem) * self.threads * self.vector * problem.dtype.size
 
-    def unsupported(self, problem: Layernorm, arch: str) -> str | None:
-        if reason := super().unsupported(problem, arch):
-            return reason
-        if self._runs(problem) <= _FEW_RUNS:
-            return "a row this narrow is better kept in registers"
-        if self._shared_bytes(problem) > shared_memory_limit(arch) - 4096:
+    def unsupported(self, problem: Layernorm, target: Target) -> str | None:
+        if self._shared_bytes(problem) > target.shared_bytes - 4096:
             return "a row does not fit its blocks' shared memory"
-        return None
+        return super().unsupported(problem, target)
 
-    def plan(self, problem: Layernorm, device: Device) -> Plan:
+    def plan(self, problem: Layernorm, target: Target) -> Plan:
         return self._plan(problem, registers=64, shared_bytes=self._shared_bytes(problem))
 
 
@@ -125,11 +127,7 @@ class InSharedMemory(_Rows):
 class Reread(_Rows):
     family = "reread"
 
-    def unsupported(self, problem: Layernorm, arch: str) -> str | None:
-        narrow = "a row this narrow need not be read again" * (self._runs(problem) <= _FEW_RUNS)
-        return super().unsupported(problem, arch) or narrow or None
-
-    def plan(self, problem: Layernorm, device: Device) -> Plan:
+    def plan(self, problem: Layernorm, target: Target) -> Plan:
         return self._plan(problem, registers=64)
 
 

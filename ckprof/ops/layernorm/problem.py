@@ -9,8 +9,8 @@ import numpy as np
 
 from ckprof.core.dtypes import Array, DType, U
 from ckprof.core.errors import UsageError
-from ckprof.core.op import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.options import option
+from ckprof.core.problem import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import STRIDE, Integer, Real, Switch, types
 

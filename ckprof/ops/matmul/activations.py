@@ -72,7 +72,7 @@ class Activation:
         match self.name:
             case "gelu":
                 scratch = np.abs(x)
-                scratch *= (share + 2 * U * (self.arg1 != 1)) * abs(self.arg1)
+                scratch *= share if self.arg1 == 1 else (share + 2 * U) * abs(self.arg1)
                 error += scratch
                 formula.gelu_in_place(x, scratch)
                 return x if self.arg1 == 1 else x * self.arg1

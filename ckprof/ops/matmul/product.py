@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckprof.core.dtypes import DType
-from ckprof.core.plan import WORKSPACE, Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div, scratch_bytes
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
 
@@ -124,20 +124,22 @@ class Product:
 
     def band(self, columns: int) -> int:
         """The tile columns in each band of `TileOrder`, with the bands about equally wide."""
-        widest = _BAND_COLUMNS // (1 + self.a.sparse)  # a sparse a costs half as much to read again
+        # A sparse a costs half as much to read again.
+        widest = _BAND_COLUMNS // 2 if self.a.sparse else _BAND_COLUMNS
         return ceil_div(ceil_div(self.n, columns), ceil_div(self.n, widest))
 
     def plan(self, launch: Launch) -> Plan:
-        """A sparse operand is compressed into the workspace first."""
+        """A sparse operand is compressed first."""
         if not self.a.sparse or not self.k:
             return Plan((launch,))
-        return Plan((launch,), (self._compress,), self._compress.grid[0] * slab_bytes(self.dtype))
+        slabs = scratch_bytes("compressed", self._compress.grid[0] * slab_bytes(self.dtype))
+        return Plan((launch,), (self._compress,), (slabs,))
 
     @cached_property
     def compressed(self) -> Argument:
         """`Compressed` of `compressed.cuh`."""
         stride = self._slabs if batch_stride(self.a.tensor) else 0
-        return Pointer(WORKSPACE if self.k else None), np.int64(stride), ceil_div(self.m, 64)
+        return Pointer("compressed" if self.k else None), np.int64(stride), ceil_div(self.m, 64)
 
     @property
     def _slabs(self) -> int:

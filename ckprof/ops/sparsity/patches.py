@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ckprof.core.device import Device
-from ckprof.core.op import Instance
-from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.instance import Instance
+from ckprof.core.plan import Argument, Kernel, Launch, Memset, Plan, Pointer, ceil_div
+from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 from ckprof.ops.sparsity.problem import OfOneMatrix
 
 _SOURCE = Path(__file__).with_suffix(".cu")
-_CLEAR = Kernel(_SOURCE.with_name("clear.cu"), "clear")
 
 
 @dataclass(frozen=True)
@@ -26,16 +25,16 @@ class Patches(Instance[OfOneMatrix]):
     def name(self) -> str:
         return f"v{self.vector_bytes}_t{self.threads}_u{self.unroll}"
 
-    def unsupported(self, problem: OfOneMatrix, arch: str) -> str | None:
+    def unsupported(self, problem: OfOneMatrix, target: Target) -> str | None:
         if self.vector_bytes > 16 and (problem.work == "tile" or problem.order == "col"):
             return "a patch of several such rows would not fit a thread's registers"
         return None
 
-    def plan(self, problem: OfOneMatrix, device: Device) -> Plan:
+    def plan(self, problem: OfOneMatrix, target: Target) -> Plan:
         launch = self.launch(problem.work, problem.order == "row", *problem.tensors())
         if problem.work != "check":
             return Plan((launch,))
-        return Plan((Launch(_CLEAR, (1,), (1,), (Pointer("bad_groups"),)), launch))
+        return Plan((Memset("bad_groups"), launch))
 
     def launch(self, work: str, k_major: bool, a: Tensor, *outputs: Tensor) -> Launch:
         batches, rows, columns = a.extents

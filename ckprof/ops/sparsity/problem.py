@@ -10,8 +10,8 @@ import numpy as np
 
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import UsageError
-from ckprof.core.op import Chunk, Expected, Problem, Sample
 from ckprof.core.options import option
+from ckprof.core.problem import Chunk, Expected, Problem, Sample
 from ckprof.core.record import Answer
 from ckprof.core.tensor import Role, Tensor
 from ckprof.core.values import ORDER, STRIDE, Choice, Integer, Switch
@@ -49,7 +49,7 @@ class OfOneMatrix(Problem):
 
     def _stored_shape(self, depth: int) -> tuple[int, ...]:
         matrix = (self.m, depth) if self.order == "row" else (depth, self.m)
-        return (self.batch_count,) * (self.batch_count != 1) + matrix
+        return matrix if self.batch_count == 1 else (self.batch_count, *matrix)
 
     def _output(self, name: str, dtype: DType, depth: int) -> Tensor:
         return Tensor(name, dtype, self._stored_shape(depth), Role.OUTPUT, exact=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ckprof.core.device import Device
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.op import Baseline, Variant
 from ckprof.core.plan import HostCall, Plan
+from ckprof.core.target import Target
 from ckprof.ops.copy import COPY
 from ckprof.ops.pytorch import torch_baselines
 from ckprof.ops.transpose.problem import Transpose
@@ -24,11 +24,11 @@ def _handle() -> int:
     return int(library("cublas").create())
 
 
-def _geam_variants(problem: Transpose, device: Device) -> Sequence[Variant]:
+def _geam_variants(problem: Transpose, target: Target) -> Sequence[Variant]:
     p = problem.simplest
     if p.perm != (1, 0) or p.dtype not in _GEAM or max(p.shape) >= 2**31:
         return ()
-    if device.emulated:
+    if target.emulated:
         raise InstanceError(Status.UNSUPPORTED, "cuBLAS needs a GPU")
     scales = np.array([1, 0], p.dtype.numpy)
     call = HostCall(partial(_geam, _GEAM[p.dtype], p.shape[0], p.shape[1], scales))

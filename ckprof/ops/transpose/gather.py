@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckprof.core.device import Device
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Launch, Plan, Pointer, ceil_div
+from ckprof.core.target import Target
 from ckprof.ops.transpose.permutation import Axis
 from ckprof.ops.transpose.problem import Transpose
 
@@ -26,7 +26,7 @@ class General(Instance[Transpose]):
     def _vector(self, problem: Transpose) -> int:
         return 1
 
-    def plan(self, problem: Transpose, device: Device) -> Plan:
+    def plan(self, problem: Transpose, target: Target) -> Plan:
         p, vector = problem.simplest, self._vector(problem)
         inner, *outer = p.by_target if self.order == "output" else p.nearest_first([])
         axes = [
@@ -51,7 +51,7 @@ class Rows(General):
     def _vector(self, problem: Transpose) -> int:
         return self.vector_bytes // problem.dtype.size
 
-    def unsupported(self, problem: Transpose, arch: str) -> str | None:
+    def unsupported(self, problem: Transpose, target: Target) -> str | None:
         p = problem.simplest
         if not p.keeps_rows:
             return "the last axis does not stay last"

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckprof.core.device import Device
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Launch, Plan, Pointer, ceil_div
+from ckprof.core.target import Target
 from ckprof.ops.transpose.permutation import SHORT
 from ckprof.ops.transpose.problem import Transpose
 
@@ -27,12 +27,12 @@ class Packed(Instance[Transpose]):
     def is_legal(self) -> bool:
         return 2 <= self.tile_bytes // (16 * self.threads) <= 4
 
-    def unsupported(self, problem: Transpose, arch: str) -> str | None:
+    def unsupported(self, problem: Transpose, target: Target) -> str | None:
         if problem.simplest.short_and_long() is None:
             return f"no innermost axis of at most {SHORT} trades places with the next"
         return None
 
-    def plan(self, problem: Transpose, device: Device) -> Plan:
+    def plan(self, problem: Transpose, target: Target) -> Plan:
         p, size = problem.simplest, problem.dtype.size
         pair = p.short_and_long()
         assert pair

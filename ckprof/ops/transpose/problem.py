@@ -11,8 +11,8 @@ import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
-from ckprof.core.op import Chunk, Expected, Problem, Sample
 from ckprof.core.options import option
+from ckprof.core.problem import Chunk, Expected, Problem, Sample
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import MAX_ELEMENTS, SHAPE, Axes, Integer, types
 from ckprof.ops.transpose.permutation import Permutation
@@ -44,7 +44,8 @@ class Transpose(Problem):
             if axis % rank in seen:
                 raise UsageError(f"--perm names axis {axis % rank} twice")
             seen.append(axis % rank)
-        for axis in sorted(set(range(rank)) - set(seen)):
+        if len(seen) < rank:
+            axis = min(set(range(rank)) - set(seen))
             raise UsageError(f"--perm leaves out axis {axis} of {SHAPE.show(self.shape)}")
         object.__setattr__(self, "perm", tuple(seen))
 
@@ -61,9 +62,8 @@ class Transpose(Problem):
         p = self.simplest
         if p.shape == self.shape:
             return None
-        return f"simplified to {SHAPE.show(p.shape)} by {_PERM.show(p.perm)}" + ", a plain copy" * (
-            p.perm == (0,)
-        )
+        remark = f"simplified to {SHAPE.show(p.shape)} by {_PERM.show(p.perm)}"
+        return f"{remark}, a plain copy" if p.perm == (0,) else remark
 
     def tensors(self) -> Sequence[Tensor]:
         content = Content.DATA if self.dtype in _FILLED else Content.BITS

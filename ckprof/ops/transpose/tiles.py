@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckprof.core.device import Device
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Argument, Launch, Plan, Pointer, ceil_div
+from ckprof.core.target import Target
 from ckprof.ops.transpose.permutation import Axis, Permutation
 from ckprof.ops.transpose.problem import Transpose
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _LONG_ENOUGH = 1024  # elements along a side; past this, its last tile wastes little
-_TILE_BYTES = range(4096, 32768 + 1)
+_GOOD_TILE_BYTES = range(4096, 32768 + 1)
+_STATIC_SHARED_BYTES = 48 << 10
 _SECTOR = 32
 
 
@@ -29,15 +30,20 @@ class Tiles(Instance[Transpose]):
     def name(self) -> str:
         return f"tiles_r{self.read_bytes}_w{self.write_bytes}_t{self.threads}_{self.order}"
 
-    def unsupported(self, problem: Transpose, arch: str) -> str | None:
+    def unsupported(self, problem: Transpose, target: Target) -> str | None:
         if problem.simplest.keeps_rows:
             return "the last axis stays last"
-        tile_bytes = self.read_bytes * self.write_bytes // problem.dtype.size
-        if tile_bytes not in _TILE_BYTES or not 2 <= tile_bytes // (16 * self.threads) <= 4:
-            return f"its tile is too small or too large in {problem.dtype}"
+        rows = (self.write_bytes + _SECTOR) // problem.dtype.size  # with the halo
+        if rows * self.read_bytes > _STATIC_SHARED_BYTES:
+            return f"its tile does not fit shared memory in {problem.dtype}"
         return None
 
-    def plan(self, problem: Transpose, device: Device) -> Plan:
+    def estimate(self, problem: Transpose, target: Target) -> float:
+        tile_bytes = self.read_bytes * self.write_bytes // problem.dtype.size
+        fits = tile_bytes in _GOOD_TILE_BYTES and 2 <= tile_bytes // (16 * self.threads) <= 4
+        return target.copy_us(problem.bytes) * (1 if fits else 2)
+
+    def plan(self, problem: Transpose, target: Target) -> Plan:
         p, size = problem.simplest, problem.dtype.size
         columns, rows = _sides(p)
         column_count, row_count = _length(columns), _length(rows)
@@ -53,7 +59,8 @@ class Tiles(Instance[Transpose]):
             alignment=alignment,
         )
         across = ceil_div(column_count, tile_columns)
-        down = ceil_div(row_count + (alignment - 1) * ragged_target, tile_rows)
+        halo = alignment - 1 if ragged_target else 0
+        down = ceil_div(row_count + halo, tile_rows)
         batches = p.nearest_first([*columns, *rows])
         tiles: Argument = (
             *map(p.argument, (columns, rows, batches)),

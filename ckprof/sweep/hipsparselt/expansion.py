@@ -51,7 +51,7 @@ class Expansion:
                 test, math.prod(len(n.items()) for k, n in given.items() if k not in whole)
             )
             for arguments in self._expand(test, given, merged, whole):
-                for key in arguments.keys() - kept if kept else ():
+                for key in arguments.keys() - (kept or arguments):
                     if (node := arguments.pop(key)) is not defaults.get(key):
                         self.dropped.setdefault(key, node)
                 identity = frozenset(itertools.starmap(identify, arguments.items()))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ckprof.core.errors import UsageError
-from ckprof.core.task import REFUSED, SKIPPED, Aside, Task, Unrun
+from ckprof.core.task import REFUSED, SKIPPED, Omissions, OmittedCase, Task
 from ckprof.sweep import keys
 from ckprof.sweep.document import Node
 from ckprof.sweep.hipsparselt.expansion import Expansion, is_known_bug, section
@@ -12,7 +12,7 @@ from ckprof.sweep.hipsparselt.translation import Case, Refused, Skipped
 
 
 def tasks(
-    sweep: str, documents: Sequence[Node], overrides: Mapping[str, Any], aside: Aside
+    sweep: str, documents: Sequence[Node], overrides: Mapping[str, Any], omissions: Omissions
 ) -> Iterator[Task]:
     """Their bits are left for the whole sweep to set."""
     expansion, count = Expansion(), 0
@@ -27,9 +27,9 @@ def tasks(
                 op, problem = case.problem()
                 settings = keys.checked_settings(op, *(case.settings() | {**overrides}).items())
             except Skipped as reason:
-                aside.cases.append(Unrun(tags, SKIPPED, str(reason)))
+                omissions.cases.append(OmittedCase(tags, SKIPPED, str(reason)))
             except Refused:
-                aside.cases.append(Unrun(tags, REFUSED))
+                omissions.cases.append(OmittedCase(tags, REFUSED))
             else:
                 yield Task(0, op, problem, settings, sweep, case.text("name") or None, tags)
     if not count:
@@ -38,4 +38,4 @@ def tasks(
         names = ", ".join(
             f"{key} ({node.path.name}:{node.line})" for key, node in expansion.dropped.items()
         )
-        aside.notices.append(f"ignored, as they are not among the file's `Arguments`: {names}")
+        omissions.notices.append(f"ignored, as they are not among the file's `Arguments`: {names}")

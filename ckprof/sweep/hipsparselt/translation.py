@@ -9,7 +9,8 @@ from ckprof import ops
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
 from ckprof.core.fills import FILL
-from ckprof.core.op import Op, Problem
+from ckprof.core.op import Op
+from ckprof.core.problem import Problem
 from ckprof.core.values import ORDER, Choice, Integer, Kind, Real, Switch, types
 from ckprof.ops.matmul.activations import ACTIVATIONS
 from ckprof.sweep import keys

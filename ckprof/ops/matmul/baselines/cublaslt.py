@@ -8,7 +8,7 @@ import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.plan import WORKSPACE, HostCall, Plan
+from ckprof.core.plan import HostCall, Plan, scratch_bytes
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.product import Product, batch_stride, bias_stride
 from ckprof.ops.vendor import DATA_TYPES, library, refusal, set_attribute
@@ -97,10 +97,11 @@ class _Matmul:
             *(_MAX_ALGORITHMS, self._found.ctypes.data, count.ctypes.data),
         )
         sizes = self._found["workspace_size"][: count[0]].tolist()
-        return [
-            Plan((HostCall(partial(self._run, self._found[i:].ctypes.data, size)),), (), size)
-            for i, size in enumerate(sizes)
-        ]
+        return [self._plan(self._found[i:].ctypes.data, size) for i, size in enumerate(sizes)]
+
+    def _plan(self, algorithm: int, workspace: int) -> Plan:
+        scratch = (scratch_bytes("workspace", workspace),) if workspace else ()
+        return Plan((HostCall(partial(self._run, algorithm, workspace)),), scratch=scratch)
 
     def _run(self, algorithm: int, workspace: int, at: Mapping[str, int], stream: int) -> None:
         if self._product.bias:
@@ -110,7 +111,7 @@ class _Matmul:
         with refusal("cuBLASLt", self._lt.cuBLASLtError):
             self._lt.matmul(
                 *(self._handle, self._operation, alpha, *b, *a, alpha + 4, *c, *d),
-                *(algorithm, at.get(WORKSPACE, 0), workspace, stream),
+                *(algorithm, at.get("workspace", 0), workspace, stream),
             )
 
     def _create(self, kind: str, *arguments: int) -> int:

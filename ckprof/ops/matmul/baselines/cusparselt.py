@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.plan import WORKSPACE, HostCall, Plan, round_up
+from ckprof.core.plan import HostCall, Plan, scratch_bytes
 from ckprof.ops.matmul.product import Matrix, Product, batch_stride, bias_stride
 from ckprof.ops.vendor import DATA_TYPES, library, refusal, set_attribute
 
@@ -27,14 +27,14 @@ def version() -> int:
     return int(library("cusparseLt").get_version(_handle()))
 
 
-def plan(product: Product, free_from: int) -> Plan:
-    """It expects the pruned operand, laid out as the whole one, at the start of the workspace."""
+def plan(product: Product) -> Plan:
+    """It expects the sparse operand to be pruned already."""
     p = product if product.by_row else product.flipped()
     if lack := _lacks(p):
         raise InstanceError(Status.UNSUPPORTED, f"cuSPARSELt has no {lack}")
     with refusal("cuSPARSELt", library("cusparseLt").cuSPARSELtError):
-        matmul = _Matmul(p, free_from)
-    return Plan((HostCall(matmul.run),), (HostCall(matmul.prepare),), matmul.workspace_bytes)
+        matmul = _Matmul(p)
+    return Plan((HostCall(matmul.run),), (HostCall(matmul.prepare),), matmul.scratch)
 
 
 def _lacks(p: Product) -> str | None:
@@ -56,10 +56,9 @@ def _allocate(nbytes: int) -> Any:
 
 
 class _Matmul:
-    def __init__(self, p: Product, compressed_at: int) -> None:
+    def __init__(self, p: Product) -> None:
         lt = self._lt = library("cusparseLt")
         self._product, self._handle, self._searched = p, _handle(), False
-        self._compressed_at = compressed_at
         self._matrices = p.a, p.b, p.c or p.d, p.d
         self._scales = np.array([p.alpha, p.beta], np.float32)
         # A plan holds the address of its bias, so every set of buffers shares this copy.
@@ -80,9 +79,11 @@ class _Matmul:
         weakref.finalize(self, lt.matmul_alg_selection_destroy, selection)
         self._plan = lt.matmul_plan_init(self._handle, operation, selection)
         weakref.finalize(self, lt.matmul_plan_destroy, self._plan)
-        compressed_bytes, scratch_bytes = lt.sp_mma_compressed_size(self._handle, self._plan)
-        self._scratch_at = compressed_at + round_up(compressed_bytes, 1024)
-        self.workspace_bytes = self._scratch_at + max(scratch_bytes, _ALIGNMENT)
+        compressed, buffer = lt.sp_mma_compressed_size(self._handle, self._plan)
+        self.scratch = (
+            scratch_bytes("compressed", compressed),
+            scratch_bytes("buffer", max(buffer, _ALIGNMENT)),
+        )
 
     def _epilogue(self) -> dict[str, np.generic]:
         p, attributes = self._product, dict[str, np.generic]()
@@ -117,13 +118,14 @@ class _Matmul:
         """Compresses the operand, and the first time searches on the very buffers."""
         from cupy.cuda import runtime
 
-        lt, start = self._lt, at[WORKSPACE]
-        if (bias := self._product.bias) and self._bias:
+        lt, p = self._lt, self._product
+        if (bias := p.bias) and self._bias:
             runtime.memcpyAsync(
                 self._bias.ptr, at["bias"], bias.span_bytes, runtime.memcpyDefault, stream
             )
         with refusal("cuSPARSELt", lt.cuSPARSELtError):
-            places = start, start + self._compressed_at, start + self._scratch_at
+            sparse = p.a if p.a.sparse else p.b
+            places = at[sparse.tensor.name], at["compressed"], at["buffer"]
             lt.sp_mma_compress(self._handle, self._plan, *places, stream)
             if not self._searched:
                 self._workspace = _allocate(lt.matmul_get_workspace(self._handle, self._plan))
@@ -137,7 +139,7 @@ class _Matmul:
             self._call(self._lt.matmul, at, stream)
 
     def _call(self, function: Any, at: Mapping[str, int], stream: int) -> None:
-        compressed, scales = at[WORKSPACE] + self._compressed_at, self._scales.ctypes.data
+        compressed, scales = at["compressed"], self._scales.ctypes.data
         a, b, c, d = (compressed if m.sparse else at[m.tensor.name] for m in self._matrices)
         alpha, streams = (
             at["alpha"] if self._product.alphas else scales,

@@ -1,14 +1,15 @@
 """What a product is measured against."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from ckprof.core.device import Device
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.op import STANDARD, Baseline, Variant
-from ckprof.core.plan import WORKSPACE, HostCall, Launch, Plan, ceil_div, round_up
+from ckprof.core.op import Baseline, Variant
+from ckprof.core.plan import Launch, Plan, ceil_div
+from ckprof.core.problem import STANDARD
+from ckprof.core.target import Target
+from ckprof.core.tensor import Role
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.baselines import cublaslt, cusparselt
 from ckprof.ops.matmul.problems.dense import Gemm
@@ -20,23 +21,23 @@ _PASS_SOURCE = Path(__file__).with_name("unfused.cu")
 _PASS_ROWS, _PASS_THREADS = 4, 128
 
 
-def _require_work(library: str, product: Product, device: Device) -> None:
-    if device.emulated:
+def _require_work(library: str, product: Product, target: Target) -> None:
+    if target.emulated:
         raise InstanceError(Status.UNSUPPORTED, f"{library} needs a GPU")
     if product.k == 0:
         raise InstanceError(Status.UNSUPPORTED, "there is no product to sum")
 
 
-def _cublaslt_variants(product: Product, device: Device) -> list[Variant]:
-    _require_work("cuBLASLt", product, device)
+def _cublaslt_variants(product: Product, target: Target) -> list[Variant]:
+    _require_work("cuBLASLt", product, target)
     return [
         Variant(plan, {"algorithm": index, "version": cublaslt.version()})
         for index, plan in enumerate(cublaslt.plans(product))
     ]
 
 
-def _fused(problem: Gemm, device: Device) -> Sequence[Variant]:
-    return _cublaslt_variants(problem.product, device)
+def _fused(problem: Gemm, target: Target) -> Sequence[Variant]:
+    return _cublaslt_variants(problem.product, target)
 
 
 def _unfused_bounds(problem: Gemm) -> Sequence[str]:
@@ -46,55 +47,45 @@ def _unfused_bounds(problem: Gemm) -> Sequence[str]:
     return [UNFUSED] if has_pass and not p.dtype.is_integer and not p.activation.has_step else []
 
 
-def _unfused(problem: Gemm, device: Device) -> Sequence[Variant]:
+def _unfused(problem: Gemm, target: Target) -> Sequence[Variant]:
     p = problem.product
     if not _unfused_bounds(problem):
         return ()
-    products = _cublaslt_variants(replace(p, bias=None, activation=Activation()), device)
+    products = _cublaslt_variants(replace(p, bias=None, activation=Activation()), target)
     finish = epilogue_pass(replace(p, alpha=1.0, beta=0.0, c=None))
     return [
-        Variant(Plan((*v.plan.steps, finish), (), v.plan.workspace_bytes), v.params, UNFUSED)
-        for v in products
+        Variant(replace(v.plan, steps=(*v.plan.steps, finish)), v.params, UNFUSED) for v in products
     ]
 
 
-def prune_into_workspace(p: Product) -> Launch:
-    a = p.a.tensor
-    return Patches(256, 16, 1).launch("strip", not p.a.transposed, a, replace(a, name=WORKSPACE))
+def _with_pruned_a(p: Product) -> tuple[Product, Plan]:
+    """The product on a pruned copy of its a, and what makes that copy."""
+    pruned = replace(p.a.tensor, name="pruned", role=Role.SCRATCH)
+    prune = Patches(256, 16, 1).launch("strip", not p.a.transposed, p.a.tensor, pruned)
+    return replace(p, a=p.a._replace(tensor=pruned)), Plan((), (prune,), (pruned,))
 
 
-def _after_pruned(p: Product) -> int:
-    return round_up(p.a.tensor.span_bytes, 1024)
+def _after(first: Plan, plan: Plan) -> Plan:
+    return Plan(plan.steps, first.setup + plan.setup, first.scratch + plan.scratch)
 
 
 def _sparse_bounds(problem: Gemm) -> Sequence[str]:
     return [SHORT_SUMS] if problem.dtype.is_fp8 else []
 
 
-def _cusparselt(problem: Gemm, device: Device) -> Sequence[Variant]:
-    p = problem.product
-    _require_work("cuSPARSELt", p, device)
-    plan = cusparselt.plan(p, _after_pruned(p))
-    plan = replace(plan, setup=(prune_into_workspace(p), *plan.setup))
+def _cusparselt(problem: Gemm, target: Target) -> Sequence[Variant]:
+    _require_work("cuSPARSELt", problem.product, target)
+    p, pruning = _with_pruned_a(problem.product)
+    plan = _after(pruning, cusparselt.plan(p))
     (bound,) = _sparse_bounds(problem) or [STANDARD]
     return [Variant(plan, {"version": cusparselt.version()}, bound)]
 
 
-def _dense(problem: Gemm, device: Device) -> Sequence[Variant]:
+def _dense(problem: Gemm, target: Target) -> Sequence[Variant]:
     """cuBLASLt on the pruned operand, zeros and all."""
-    p = problem.product
-    start = _after_pruned(p)
-
-    def call(
-        run: Callable[[Mapping[str, int], int], None], at: Mapping[str, int], stream: int
-    ) -> None:
-        run({**at, p.a.tensor.name: at[WORKSPACE], WORKSPACE: at[WORKSPACE] + start}, stream)
-
-    def on_pruned(plan: Plan) -> Plan:
-        steps = (HostCall(partial(call, s.function)) for s in plan.steps if isinstance(s, HostCall))
-        return Plan(tuple(steps), (prune_into_workspace(p),), start + plan.workspace_bytes)
-
-    return [replace(v, plan=on_pruned(v.plan)) for v in _cublaslt_variants(p, device)]
+    _require_work("cuBLASLt", problem.product, target)
+    p, pruning = _with_pruned_a(problem.product)
+    return [replace(v, plan=_after(pruning, v.plan)) for v in _cublaslt_variants(p, target)]
 
 
 def epilogue_pass(p: Product) -> Launch:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckprof.core.device import Device
 from ckprof.core.dtypes import DType
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Launch, Plan
+from ckprof.core.target import Target
+from ckprof.ops.matmul.model import Tiling, tensor_core_tflops
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.product import misalignment, slab_bytes
 
@@ -47,16 +48,23 @@ class Mma(Instance[Gemm]):
             and strips <= self.stages * sum(extents) * self.k_bytes
         )
 
-    def unsupported(self, problem: Gemm, arch: str) -> str | None:
+    def unsupported(self, problem: Gemm, target: Target) -> str | None:
         if problem.dtype is DType.FP32:
             return "tensor cores would round fp32; --dtype tf32 allows that"
         if self.vector_bytes < problem.dtype.size:
             return f"its loads are narrower than one {problem.dtype} element"
-        if problem.dtype.is_fp8 and arch in ("sm_80", "sm_86", "sm_87"):
+        if problem.dtype.is_fp8 and not target.fp8:
             return "tensor cores take fp8 from sm_89 on"
         return misalignment(self.vector_bytes, *problem.product.dense_operands)
 
-    def plan(self, problem: Gemm, device: Device) -> Plan:
+    def estimate(self, problem: Gemm, target: Target) -> float:
+        p = problem.product
+        share = 0.35 if target.wgmma else 0.8  # Hopper's peak takes wgmma
+        share *= min(1, self.warp_m * self.warp_n / 4096) ** 0.3 * (self.vector_bytes / 16) ** 0.6
+        tflops = share * tensor_core_tflops(p, target)
+        return Tiling(self.tile_m, self.tile_n).microseconds(p, target, tflops)
+
+    def plan(self, problem: Gemm, target: Target) -> Plan:
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_mma", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)

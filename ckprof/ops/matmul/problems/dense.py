@@ -10,9 +10,9 @@ import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
-from ckprof.core.op import Chunk, Problem, Sample
 from ckprof.core.options import option
 from ckprof.core.plan import round_up
+from ckprof.core.problem import Chunk, Problem, Sample
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
@@ -122,10 +122,11 @@ class Gemm(Problem):
     def _matrix(self, name: str, dtype: DType, **traits: Any) -> Matrix:
         stride = getattr(self, f"stride_{name}")
         batched = self.batch_count != 1 and (stride != 0 or name == "d")
+        shape = self._stored_shape(name)
         tensor = Tensor(
             name,
             dtype,
-            (self.batch_count,) * batched + self._stored_shape(name),
+            (self.batch_count, *shape) if batched else shape,
             row_stride=getattr(self, self._leading[name]),
             batch_stride=stride or None,
             **traits,
@@ -147,7 +148,8 @@ class Gemm(Problem):
             room = self._output_type.largest / 4 / (abs(self.alpha) or 1)
             each = min(max(math.sqrt(room / root), 0.5), 32.0)
             return each, each
-        return 1.0, max(1 / root, 1 / 16 * self.dtype.is_fp8)  # less would underflow fp8
+        least = 1 / 16 if self.dtype.is_fp8 else 0  # less would underflow
+        return 1.0, max(1 / root, least)
 
     @property
     def _activation(self) -> Activation:
@@ -205,8 +207,9 @@ class Gemm(Problem):
         p = self.product
         if not p.k:
             return super().bytes - p.a.tensor.nbytes - p.b.tensor.nbytes
-        # A sparse operand is read as half of its values, and a bit for each element.
-        return super().bytes - p.a.sparse * (p.a.tensor.nbytes // 2 - p.a.tensor.count // 8)
+        if p.a.sparse:  # read as half of its values, and a bit for each element
+            return super().bytes - p.a.tensor.nbytes // 2 + p.a.tensor.count // 8
+        return super().bytes
 
     @property
     def reference_bytes(self) -> int:

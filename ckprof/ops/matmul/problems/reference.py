@@ -8,7 +8,7 @@ import numpy as np
 
 from ckprof.core.dtypes import Array, DType, U
 from ckprof.core.fills import Fill
-from ckprof.core.op import STANDARD, Chunk, Expected, Sample
+from ckprof.core.problem import STANDARD, Chunk, Expected, Sample
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.product import Matrix, Product
 from ckprof.ops.sparsity import patterns
@@ -117,4 +117,9 @@ def _sum_factor(p: Product, fill: Fill | None) -> float:
         # Ipsen and Zhou, SIAM J. Matrix Anal. Appl. 41(4), 2020, bound 5.7: fails once in 1e10.
         return math.sqrt(math.log(2 / 1e-10) * U * math.expm1(2 * p.k * math.log1p(U)) / 2)
     # Tensor cores truncate as they accumulate, and tf32 truncates its factors too.
-    return (p.k + 32) * 2.0**-25 + 2.0**-9 * (dtype is DType.TF32) + 2.0**-8 * dtype.is_fp8
+    factor = (p.k + 32) * 2.0**-25
+    if dtype is DType.TF32:
+        factor += 2.0**-9
+    if dtype.is_fp8:
+        factor += 2.0**-8
+    return factor

@@ -47,7 +47,7 @@ class Spmm(Gemm):
             require_multiple(name, getattr(self, name), self.dtype)
         super().__post_init__()
         if self.batch_count == 1 or self.bias_stride == -1:
-            object.__setattr__(self, "bias_stride", self.m * (self.batch_count != 1))
+            object.__setattr__(self, "bias_stride", 0 if self.batch_count == 1 else self.m)
         if 0 < self.bias_stride < self.m:
             raise UsageError(f"--bias-stride {self.bias_stride} is less than its {self.m} elements")
         for name in "abcd":

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckprof.core.device import Device
-from ckprof.core.op import Instance
+from ckprof.core.instance import Instance
 from ckprof.core.plan import Launch, Plan
+from ckprof.core.target import Target
+from ckprof.ops.matmul.model import Tiling
 from ckprof.ops.matmul.problems.dense import Gemm
 
 _SOURCE = Path(__file__).with_name("simt.cu")
+_TFLOPS_A_MULTIPROCESSOR = 0.35
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,12 @@ class Simt(Instance[Gemm]):
         runs = (extent * self.tile_k // 4 for extent in (self.tile_m, self.tile_n))
         return 64 <= self.threads <= 256 and all(count % self.threads == 0 for count in runs)
 
-    def plan(self, problem: Gemm, device: Device) -> Plan:
+    def estimate(self, problem: Gemm, target: Target) -> float:
+        share = min(1, self.thread_m * self.thread_n / 64) ** 0.4
+        tflops = share * _TFLOPS_A_MULTIPROCESSOR * target.multiprocessors
+        return Tiling(self.tile_m, self.tile_n).microseconds(problem.product, target, tflops)
+
+    def plan(self, problem: Gemm, target: Target) -> Plan:
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_simt", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)

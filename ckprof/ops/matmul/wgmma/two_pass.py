@@ -1,11 +1,11 @@
-"""A split k whose parts meet in the workspace, for problems with very few tiles."""
+"""A split k whose parts meet in scratch, for problems with very few tiles."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from ckprof.core.dtypes import DType
-from ckprof.core.plan import WORKSPACE, Launch, Pointer, ceil_div, round_up
-from ckprof.core.tensor import Tensor
+from ckprof.core.plan import Launch, Pointer, ceil_div, round_up
+from ckprof.core.tensor import Role, Tensor
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.product import Matrix, Product
 
@@ -14,14 +14,20 @@ _RUN, _WARPS = 4, 8
 _ENOUGH_WARPS = 4096  # to keep the L2 busy
 
 
+def can_count(p: Product) -> bool:
+    """The second pass numbers its runs in 32 bits."""
+    return p.batches * p.m * ceil_div(p.n, _RUN) < 2**31
+
+
 def passes(p: Product, parts: int) -> tuple[Product, Launch]:
-    """The product that leaves raw sums at the start of the workspace, and what finishes them."""
+    """The product that leaves raw sums in scratch, as its d, and what finishes them."""
     sums = DType.INT32 if p.dtype.is_integer else DType.FP32
-    partials = Tensor(WORKSPACE, sums, (parts * p.batches, p.m, round_up(p.n, _RUN)))
+    shape = parts * p.batches, p.m, round_up(p.n, _RUN)
+    partials = Tensor("partials", sums, shape, Role.SCRATCH)
     raw = replace(p, d=Matrix(partials), alpha=1.0, c=None, bias=None, activation=Activation())
     kernel = p.kernel(_SOURCE, "add_parts", warps=_WARPS)
     warps = ceil_div(partials.count // parts, _RUN * 32)
     sharers = next((n for n in (1, 2, 4) if warps * n >= _ENOUGH_WARPS), _WARPS)
     grid = (ceil_div(warps * sharers, _WARPS),)
-    arguments = p.argument, Pointer(WORKSPACE), parts, sharers
+    arguments = p.argument, Pointer(partials.name), parts, sharers
     return raw, Launch(kernel, grid, (32 * _WARPS,), arguments, pdl=True)

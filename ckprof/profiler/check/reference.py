@@ -11,7 +11,7 @@ import numpy as np
 
 from ckprof.backends.base import Backend, Memory
 from ckprof.core.dtypes import Array
-from ckprof.core.op import Chunk, Expected, Problem, Sample
+from ckprof.core.problem import Chunk, Expected, Problem, Sample
 from ckprof.core.tensor import Tensor
 
 _CHUNKS_AT_ONCE = 32  # where the reference does not stay on the device
@@ -34,11 +34,11 @@ def value_type(tensor: Tensor) -> np.dtype[Any]:
 
 
 def resident_bytes(problem: Problem, bounds: int) -> int:
-    outputs = (tensor for tensor in problem.tensors() if tensor.is_written)
-    return sum(
-        t.count * (value_type(t).itemsize * (1 + t.two_valued) + 4 * bounds * (not t.exact))
-        for t in outputs
-    )
+    def element_bytes(tensor: Tensor) -> int:
+        values = value_type(tensor).itemsize * (2 if tensor.two_valued else 1)
+        return values if tensor.exact else values + 4 * bounds
+
+    return sum(t.count * element_bytes(t) for t in problem.tensors() if t.is_written)
 
 
 class Reference:

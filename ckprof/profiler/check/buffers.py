@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ckprof.backends.base import Backend, Place
+from ckprof.backends.base import Backend
 from ckprof.core.dtypes import Array
 from ckprof.core.plan import round_up
 from ckprof.core.tensor import Role, Tensor
@@ -24,7 +24,7 @@ def slot_bytes(tensor: Tensor, guard: int = GUARD_BYTES) -> int:
 
 def footprint(tensors: Iterable[Tensor]) -> int:
     """The least device memory: one set, and the pristine copy of each input."""
-    return sum(slot_bytes(tensor) * (1 + tensor.is_read) for tensor in tensors)
+    return sum(slot_bytes(tensor) * (2 if tensor.is_read else 1) for tensor in tensors)
 
 
 class Buffer:
@@ -40,8 +40,7 @@ class Buffer:
         self._memory = backend.allocate(self.slot_bytes * sets)
         self.slot = self._memory.ptr
         self.address = self.slot + self.lead
-        addresses = [self.address + i * self.slot_bytes for i in range(sets)]
-        self.place = Place(addresses, tensor.span_bytes)
+        self.addresses = [self.address + i * self.slot_bytes for i in range(sets)]
         self.pristine = None if values is None else backend.allocate(self.slot_bytes)
         if self.pristine and values is not None:
             backend.fill(self.pristine.ptr, self.guard_byte, self.slot_bytes)

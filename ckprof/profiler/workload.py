@@ -1,26 +1,27 @@
 """One problem's data on the device, on which plans are run and checked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 import psutil
 
-from ckprof.backends.base import Backend, Call
-from ckprof.core.dtypes import Array, DType
-from ckprof.core.errors import MachineError
+from ckprof.backends.base import Backend, Work
+from ckprof.core.dtypes import Array
+from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.fills import Fill, generate
-from ckprof.core.op import Problem, Sample
-from ckprof.core.plan import WORKSPACE, Plan
+from ckprof.core.plan import Plan
+from ckprof.core.problem import Problem, Sample
 from ckprof.core.settings import Settings
-from ckprof.core.tensor import Role, Tensor
+from ckprof.core.tensor import Role
 from ckprof.profiler import npy
-from ckprof.profiler.buffers import GUARD_BYTES, Buffer, footprint
-from ckprof.profiler.checker import Checker, Verdict
-from ckprof.profiler.reference import Reference, resident_bytes
+from ckprof.profiler.check.buffers import GUARD_BYTES, Buffer, footprint
+from ckprof.profiler.check.checker import Checker, Verdict
+from ckprof.profiler.check.reference import Reference, resident_bytes
 
 # Surrounds the time in which a candidate's own kernels run.
 Watch: TypeAlias = Callable[[], AbstractContextManager[None]]
@@ -37,16 +38,16 @@ def require_room(needed: int, available: int, what: str) -> None:
 
 
 @dataclass(frozen=True)
-class Wired:
-    """A plan on a bench: its calls for each set of buffers."""
+class Runs:
+    """An executable on a workload's buffers: its setup and its steps on each set."""
 
-    setup: list[list[Call]]
-    steps: list[list[Call]]
-    collect: list[Call]  # for set 0
-    workspace: Buffer | None
+    setup: Sequence[Work]
+    steps: Sequence[Work]
+    collect: Work  # of set 0
+    scratch: list[Buffer]
 
 
-class Bench:
+class Workload:
     def __init__(
         self,
         backend: Backend,
@@ -64,16 +65,18 @@ class Bench:
         self._guard = 0 if settings.debug else GUARD_BYTES
         tensors = problem.tensors()
         free, least = backend.free_bytes(), footprint(tensors)
-        require_room(least, free, "host" if backend.device.emulated else "GPU")
+        require_room(least, free, "host" if backend.target.emulated else "GPU")
         on_host = sum(
             t.nbytes + (t.span_bytes if t.span > t.count else 0) for t in tensors if t.is_read
         )
-        on_host += problem.reference_bytes + least * backend.device.emulated
+        on_host += problem.reference_bytes + (least if backend.target.emulated else 0)
         require_room(on_host, psutil.virtual_memory().available, "host")
         room = int(free * _HEADROOM) - least
-        reference_bytes = resident_bytes(problem, len(bounds)) * settings.verify
+        reference_bytes = resident_bytes(problem, len(bounds)) if settings.verify else 0
         resident = reference_bytes <= room
-        self.sets = max(1, min(sets, (room - reference_bytes * resident) // max(least, 1)))
+        if resident:
+            room -= reference_bytes
+        self.sets = max(1, min(sets, room // max(least, 1)))
 
         loaded = {} if fill is Fill.EXACT else npy.load_inputs(problem, dict(settings.load))
         self._inputs = {
@@ -98,27 +101,26 @@ class Bench:
     def works_in_place(self) -> bool:
         return any(buffer.tensor.role is Role.IN_PLACE for buffer in self._buffers.values())
 
-    def bind(self, plan: Plan, sets: int = 1) -> Wired:
-        places = {name: buffer.place for name, buffer in self._buffers.items()}
-        workspace = None
-        if plan.workspace_bytes:
-            # Only what setup prepares is data, which has to rotate.
-            own_sets = sets if plan.setup else 1
-            tensor = Tensor(WORKSPACE, DType.UINT8, (plan.workspace_bytes,), Role.SCRATCH)
-            workspace = Buffer(self._backend, tensor, None, own_sets, self._guard)
-            addresses = list(workspace.place.addresses) * (sets // own_sets)
-            places[WORKSPACE] = workspace.place._replace(addresses=addresses)
-        setup, steps = (
-            [
-                list(calls)
-                for calls in zip(*(self._backend.bind(s, places, sets) for s in part), strict=True)
-            ]
-            for part in (plan.setup, plan.steps)
+    def bind(self, plan: Plan, sets: int = 1) -> Runs:
+        backend = self._backend
+        executable = backend.bind(plan, self.problem.tensors(), backend.build)
+        own_sets = sets if plan.setup else 1  # only what setup prepares is data, and has to rotate
+        try:
+            scratch = [Buffer(backend, t, None, own_sets, self._guard) for t in plan.scratch]
+        except MachineError:
+            raise InstanceError(Status.UNSUPPORTED, "the GPU has no room for its scratch") from None
+        buffers = [*self._buffers.values(), *scratch]
+        addresses = [
+            {each.tensor.name: each.addresses[i % len(each.addresses)] for each in buffers}
+            for i in range(sets)
+        ]
+        setup, steps, collect = (
+            [partial(call, at, backend.stream) for at in addresses]
+            for call in (executable.setup, executable.steps, executable.collect)
         )
-        collect = [self._backend.bind(step, places)[0] for step in plan.collect]
-        return Wired(setup, steps, collect, workspace)
+        return Runs(setup, steps, collect[0], scratch)
 
-    def trial(self, calls: list[Call], wired: Wired, bound: str, watch: Watch) -> Verdict:
+    def trial(self, calls: Sequence[Work], runs: Runs, bound: str, watch: Watch) -> Verdict:
         """Runs `calls` on fresh inputs and poisoned outputs, and checks set 0."""
         for buffer in self._buffers.values():
             if not self._clean or buffer.tensor.role is Role.IN_PLACE:
@@ -127,12 +129,10 @@ class Bench:
             self._checker.poison()
         self._clean = False
         with watch():
-            for call in calls + wired.collect:
+            for call in *calls, runs.collect:
                 call()
             self._backend.synchronize()
-        verdict = (
-            self._checker.check(bound, wired.workspace) if self._checker else Verdict(None, [])
-        )
+        verdict = self._checker.check(bound, runs.scratch) if self._checker else Verdict(None, [])
         self._clean = not verdict.faults
         return verdict
 

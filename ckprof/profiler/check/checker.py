@@ -1,19 +1,19 @@
 """Checks outputs and guard bands on the device, and puts what is wrong into words."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckprof.backends.base import Backend, Call
+from ckprof.backends.base import Backend, Work
 from ckprof.core.dtypes import DType
 from ckprof.core.plan import Argument, Kernel, Launch, ceil_div
 from ckprof.core.tensor import Role, Tensor
-from ckprof.profiler.buffers import Buffer
-from ckprof.profiler.reference import Piece, Reference, value_type
+from ckprof.profiler.check.buffers import Buffer
+from ckprof.profiler.check.reference import Piece, Reference, value_type
 
 KERNELS = {
     entry: Kernel(Path(__file__).with_suffix(".cu"), entry, trusted=True)
@@ -40,24 +40,23 @@ class Checker:
         self, backend: Backend, buffers: Mapping[str, Buffer], reference: Reference
     ) -> None:
         self._backend, self._buffers, self._reference = backend, buffers, reference
-        self._shape = len(buffers) + 1, 2  # and a workspace
+        self._shape = len(buffers) + 1, 2  # the last serves each scratch tensor in turn
         self._findings = backend.allocate(math.prod(self._shape) * _FINDING.itemsize)
         self._guard_checks = [self._guard_check(*pair) for pair in enumerate(buffers.values())]
         # Binding takes longer than a small problem's whole check.
-        self._on_piece = lru_cache(_KEPT_CALLS * reference.is_resident)(partial(_on_piece, backend))
+        kept = _KEPT_CALLS if reference.is_resident else 0
+        self._on_piece = lru_cache(kept)(partial(_on_piece, backend))
 
     def poison(self) -> None:
         for piece in self._reference.pieces():
             if piece.tensor.role is Role.OUTPUT:
                 self._on_piece("poison", self._buffers[piece.tensor.name], piece, None)()
 
-    def check(self, bound: str, workspace: Buffer | None) -> Verdict:
-        buffers = [*self._buffers.values(), *filter(None, [workspace])]
+    def check(self, bound: str, scratch: Sequence[Buffer]) -> Verdict:
+        buffers = list(self._buffers.values())
         self._backend.fill(self._findings.ptr, 0, math.prod(self._shape) * _FINDING.itemsize)
         for call in self._guard_checks:
             call()
-        if workspace:
-            self._guard_check(len(self._buffers), workspace)()
         findings, worst, spreads, culprits = np.empty(self._shape, _FINDING), 0.0, {}, {}
         for piece in self._reference.pieces():
             name = piece.tensor.name
@@ -75,6 +74,11 @@ class Checker:
         faults = [f"{spread}; the worst, {culprits[name]}" for name, spread in spreads.items()]
         guards = zip(buffers, findings[:, 1], strict=False)
         faults += [_describe_change(buffer, found) for buffer, found in guards if found["count"]]
+        for buffer in scratch:
+            self._backend.fill(int(self._finding(len(buffers), 1)), 0, _FINDING.itemsize)
+            self._guard_check(len(buffers), buffer)()
+            if (found := self._backend.download(self._findings.ptr, findings)[-1, 1])["count"]:
+                faults.append(_describe_change(buffer, found))
         return Verdict(worst if math.isfinite(worst) else None, faults)
 
     def _describe_element(self, buffer: Buffer, piece: Piece, index: int, ratio: float) -> str:
@@ -87,7 +91,7 @@ class Checker:
         got, wanted = (f"{value.item():.8g}" for value in (buffer.element(index), expected))
         return f"{piece.tensor.name}[{place}], is {got} for {wanted}{excess}"
 
-    def _guard_check(self, number: int, buffer: Buffer) -> Call:
+    def _guard_check(self, number: int, buffer: Buffer) -> Work:
         tensor, words = buffer.tensor, buffer.slot_bytes // 8
         written = tensor.role is not Role.INPUT
         start, end = ceil_div(buffer.lead, 8), (buffer.lead + tensor.span_bytes) // 8
@@ -109,15 +113,15 @@ class Checker:
         return np.uint64(self._findings.ptr + (2 * number + which) * _FINDING.itemsize)
 
 
-def _bind(backend: Backend, entry: str, items: int, *arguments: Argument) -> Call:
-    most = 1 if backend.device.emulated else 8 * backend.device.multiprocessors
+def _bind(backend: Backend, entry: str, items: int, *arguments: Argument) -> Work:
+    most = 1 if backend.target.emulated else 8 * backend.target.multiprocessors
     grid = (max(1, min(ceil_div(items, _THREADS), most)),)
-    return backend.bind(Launch(KERNELS[entry], grid, (_THREADS,), arguments), {})[0]
+    return backend.bind_own(Launch(KERNELS[entry], grid, (_THREADS,), arguments))
 
 
 def _on_piece(
     backend: Backend, entry: str, buffer: Buffer, piece: Piece, bound: str | None, *more: Argument
-) -> Call:
+) -> Work:
     return _bind(backend, entry, piece.count, _storage(buffer), _piece(piece, bound), *more)
 
 

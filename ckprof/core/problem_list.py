@@ -3,10 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ckprof.core.errors import UsageError
-from ckprof.core.op import Op, P
+from ckprof.core.op import Op
+from ckprof.core.problem import P
 from ckprof.core.values import MAX_PROBLEMS
 
 T = TypeVar("T")
@@ -29,7 +31,7 @@ def expand(op: Op[P], axes: Mapping[str, Sequence[Any]]) -> Iterator[P]:
     if (count := count_problems(op, axes)) > MAX_PROBLEMS:
         raise UsageError(f"that makes {count:,} problems, past the limit of {MAX_PROBLEMS:,}")
     for entry, *values in itertools.product(_entries(op, axes), *(axes[name] for name in names)):
-        yield op.problem(**{**entry, **dict(zip(names, values, strict=True))})
+        yield op.problem.make(**{**entry, **dict(zip(names, values, strict=True))})
 
 
 def masked(items: Sequence[T], mask: int | None) -> list[tuple[int, T]]:
@@ -41,3 +43,8 @@ def masked(items: Sequence[T], mask: int | None) -> list[tuple[int, T]]:
             f"--param-mask keeps no problem: the list has {len(items)}, on bits 0..{len(items) - 1}"
         )
     return kept
+
+
+def requested(op: Op[P], axes: Mapping[str, Sequence[Any]]) -> list[P]:
+    """The axes' distinct problems. Sizes that are left out take their defaults."""
+    return list(dict.fromkeys(expand(replace(op, builtin=({},)), axes)))

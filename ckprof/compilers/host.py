@@ -1,20 +1,20 @@
-"""Kernels and the runtime as shared libraries, by the host's C++ compiler."""
+"""Kernels and the emulator's runtime as shared libraries, by the host's C++ compiler."""
 
 import os
 import re
 import shlex
 import subprocess
 import tempfile
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
-from ckprof.backends.cache import cached
-from ckprof.backends.sources import flatten, kernel_text
+from ckprof.compilers.base import Binary
+from ckprof.compilers.cache import cached
+from ckprof.compilers.sources import flatten, kernel_text
 from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.plan import Kernel
 
-_TWINS = Path(__file__).with_name("include")
-_RUNTIME = Path(__file__).with_name("runtime")
+_TWINS = Path(__file__).with_name("twins")
 _FLAGS = ("-std=c++17", "-fPIC", "-shared", "-fno-strict-aliasing", "-fno-threadsafe-statics", "-w")
 _RUNTIME_FLAGS = ("-O3", "-fno-semantic-interposition", "-fvisibility-inlines-hidden")
 # addr2line misreads file names in DWARF 5.
@@ -48,29 +48,42 @@ def version() -> str:
     return f"{banner} {target}"
 
 
-def build_runtime() -> bytes:
-    try:
-        return _build(flatten(tuple(sorted(_RUNTIME.glob("*.cpp"))), _TWINS), _RUNTIME_FLAGS)
-    except InstanceError as error:
-        raise MachineError(f"the emulator needs g++ 11 or later; {error}") from None
+def inputs(kernel: Kernel) -> list[str]:
+    return [*_command(), *_flags(kernel), _text(kernel)]
 
 
-def build_kernel(kernel: Kernel) -> bytes:
-    body = _DYNAMIC_SHARED.sub(
-        r"static auto& \2 = *(\1(*)[])emu_dynamic_shared", kernel_text(kernel, _TWINS)
-    )
-    if kernel.foreign:
-        body = flatten((_TWINS / "halves.h",), _TWINS) + _PROVIDED.sub("", body)
-    entry = f'extern "C" void emu_entry(void** emu_all) {{ emu::call({kernel.entry}, emu_all); }}\n'
-    text = flatten((_TWINS / "prelude.h",), _TWINS) + body + entry
+def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
     try:
-        return _build(text, _KERNEL_FLAGS if kernel.trusted else (*_KERNEL_FLAGS, _WATCHED))
+        return Binary(library=_run(_text(kernel), _flags(kernel)))
     except InstanceError as error:
         if not kernel.foreign:
             raise
         cause = next(iter(re.findall(r".*[Ee]rror:.*", str(error))), str(error))
         reason = f"NVRTC compiles it, but the emulator cannot, so it needs a GPU; {cause}"
         raise InstanceError(Status.UNSUPPORTED, reason) from None
+
+
+def build_runtime(folder: Path) -> bytes:
+    text, flags = flatten(tuple(sorted(folder.glob("*.cpp"))), _TWINS), (*_FLAGS, *_RUNTIME_FLAGS)
+    key = "runtime", version(), *_command(), *flags, text
+    try:
+        return cached(key, lambda: {"library": _run(text, flags)})["library"]
+    except InstanceError as error:
+        raise MachineError(f"the emulator needs g++ 11 or later; {error}") from None
+
+
+def _flags(kernel: Kernel) -> tuple[str, ...]:
+    return (*_FLAGS, *_KERNEL_FLAGS) if kernel.trusted else (*_FLAGS, *_KERNEL_FLAGS, _WATCHED)
+
+
+def _text(kernel: Kernel) -> str:
+    body = _DYNAMIC_SHARED.sub(
+        r"static auto& \2 = *(\1(*)[])emu_dynamic_shared", kernel_text(kernel, _TWINS)
+    )
+    if kernel.foreign:
+        body = flatten((_TWINS / "halves.h",), _TWINS) + _PROVIDED.sub("", body)
+    entry = f'extern "C" void emu_entry(void** emu_all) {{ emu::call({kernel.entry}, emu_all); }}\n'
+    return flatten((_TWINS / "prelude.h",), _TWINS) + body + entry
 
 
 def source_line(library: bytes, offset: int) -> str:
@@ -85,16 +98,12 @@ def source_line(library: bytes, offset: int) -> str:
     return next(own, "an unknown line")
 
 
-@lru_cache(512)
-def _build(text: str, flags: tuple[str, ...]) -> bytes:
-    def run() -> dict[str, bytes]:
-        with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, "library.so")
-            command = [*_command(), *_FLAGS, *flags, "-o", str(library), "-xc++", "-", "-lgcc"]
-            done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-            if done.returncode:
-                log = done.stderr.decode(errors="replace").strip()
-                raise InstanceError(Status.COMPILE_ERROR, f"the host compiler says: {log}")
-            return {"library": library.read_bytes()}
-
-    return cached(("host", version(), *_command(), *_FLAGS, *flags, text), run)["library"]
+def _run(text: str, flags: tuple[str, ...]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "library.so")
+        command = [*_command(), *flags, "-o", str(library), "-xc++", "-", "-lgcc"]
+        done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+        if done.returncode:
+            log = done.stderr.decode(errors="replace").strip()
+            raise InstanceError(Status.COMPILE_ERROR, f"the host compiler says: {log}")
+        return library.read_bytes()

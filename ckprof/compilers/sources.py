@@ -1,6 +1,5 @@
 """A kernel as one text, headers and constants included: what is hashed is what is compiled."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +10,6 @@ from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Kernel
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
-NVRTC_OPTIONS = ("--std=c++17", "--minimal", "-default-device", "--no-cache", "--ptxas-options=-v")
 
 _INCLUDE_LINE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _ONCE_LINE = re.compile(r"\s*#\s*pragma\s+once\b")
@@ -23,15 +21,6 @@ def kernel_text(kernel: Kernel, twins: Path = INCLUDE) -> str:
     """Headers under `twins` stand in for the shared headers of the same name."""
     defines = "".join(f"#define {name} {value}\n" for name, value in kernel.defines)
     return defines + flatten((kernel.source,), twins) + kernel.suffix
-
-
-def source_hash(kernels: Iterable[Kernel], arch: str) -> str:
-    texts = (kernel.entry + kernel.stamp + kernel_text(kernel) for kernel in kernels)
-    return digest([arch, *NVRTC_OPTIONS, *texts])[:16]
-
-
-def digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
 
 def forget_edited_files() -> None:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ckprof import ops
 from ckprof.core.errors import MachineError, Status, UsageError
 from ckprof.core.outcome import Outcome
+from ckprof.core.problem import Problem
 from ckprof.core.record import FORMAT, Record, Result
 from ckprof.core.settings import Settings
 
@@ -21,9 +22,10 @@ MAX_LINE = 64 << 20
 # The JSON type of each field. Others are ignored, so that later releases may add some.
 _NUMBER = (int, float)
 _RECORD: dict[str, Any] = {"op": str, "backend": str, "verified": str, "busy": bool}
+_RECORD |= {"not_shortlisted": int}
 _RECORD |= dict.fromkeys(["instances", "baselines"], list)
 _RECORD |= dict.fromkeys(
-    ["problem", "checked_problem", "device", "settings", "versions", "case"], dict
+    ["problem", "checked_problem", "device", "settings", "versions", "case", "answer"], dict
 )
 _RESULT = {"name": str, "params": dict, "source": str, "status": str, "reason": str}
 _COUNTS = dict.fromkeys(["index", "rounds", "registers", "spill_bytes"], int)
@@ -56,9 +58,9 @@ def read_records(path: Path, notify: Callable[[str], None]) -> Iterator[Record]:
 
 
 def title(record: Record) -> str:
-    try:
-        label = ops.find(record.op).problem.of(**record.problem).label
-    except UsageError:  # an op or a field that this release lacks
+    if problem := _known_problem(record):
+        label = problem.label
+    else:
         label = " ".join(f"{name}={value}" for name, value in record.problem.items())
     name = (record.case or {}).get("name")
     return " ".join(filter(None, [name and f"{name}:", record.op, label, record.variant]))
@@ -75,11 +77,22 @@ def parse_record(line: str) -> Record:
     if len(_fields(record.device, {"name": str, "arch": str})) < 2:
         raise ValueError("its device lacks a name or an arch")
     _fields(record.case or {}, {"name": str, "variant": str})
+    if record.answer and len(_fields(record.answer, {"holds": bool, "text": str})) < 2:
+        raise ValueError("its answer lacks `holds` or a text")
     # Fields that were added since the record was written take their defaults.
-    problem = record.problem
-    with suppress(UsageError):
-        problem = ops.find(record.op).problem.of(**problem).values()
+    known = _known_problem(record)
+    problem = known.values() if known else record.problem
     return replace(record, problem=problem, settings={**Settings().recorded(), **record.settings})
+
+
+def _known_problem(record: Record) -> Problem | None:
+    """None for an op or a field that this release lacks, or a user's op that is not loaded."""
+    with suppress(UsageError):
+        op = ops.find(record.op)
+        is_built_in = all("family" in result.params for result in record.instances)
+        if is_built_in or op.space or op.name in ops.RESERVED:
+            return cast(Problem, op.problem.of(**record.problem))
+    return None
 
 
 def _result(stored: Any) -> Result:

@@ -1,0 +1,33 @@
+"""Source to binary. Each compiler is a module here; all that follows it is shared."""
+
+import importlib
+import json
+from functools import lru_cache
+from typing import Any, cast
+
+from ckprof.compilers import cache
+from ckprof.compilers.base import Binary, Compiler
+from ckprof.core.plan import Kernel
+
+
+def named(name: str) -> Compiler:
+    return cast(Compiler, importlib.import_module(f"{__name__}.{name}"))
+
+
+def build(kernel: Kernel, arch: str, *, line_info: bool = False) -> Binary:
+    """Safe to call from several threads, and quick the second time."""
+    compiler = named(kernel.compiler)
+    key = kernel.compiler, compiler.version(), arch, str(line_info), *compiler.inputs(kernel)
+    return _build(key, kernel, arch, line_info)
+
+
+@lru_cache(1024)
+def _build(key: tuple[str, ...], kernel: Kernel, arch: str, line_info: bool) -> Binary:
+    def compile_to_files() -> dict[str, bytes]:
+        fields = vars(named(kernel.compiler).compile(kernel, arch, line_info=line_info))
+        files = {name: value for name, value in fields.items() if isinstance(value, bytes)}
+        facts = {name: value for name, value in fields.items() if name not in files}
+        return files | {"facts": json.dumps(facts).encode()}
+
+    files: dict[str, Any] = cache.cached(key, compile_to_files)
+    return Binary(**json.loads(files.pop("facts")), **files)

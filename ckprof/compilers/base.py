@@ -1,0 +1,31 @@
+"""What a compiler supplies."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ckprof.core.plan import Kernel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary:
+    """A compiled kernel, and what its launch needs."""
+
+    symbol: str = ""  # the entry's name in the cubin
+    cubin: bytes = b""
+    ptx: bytes = b""
+    library: bytes = b""  # for the emulator
+    unsupported: str = ""  # why the emulator has no library
+    registers: int = 0  # a thread
+    spill_bytes: int = 0
+    static_shared_bytes: int = 0
+    most_threads: int = 1024  # in a block, by its launch bounds
+
+
+class Compiler(Protocol):
+    def version(self) -> str: ...
+
+    def inputs(self, kernel: Kernel) -> list[str]:
+        """All else that the binary depends on, the same on every machine. Loads no library."""
+
+    def compile(self, kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
+        """Raises InstanceError with the compiler's message."""

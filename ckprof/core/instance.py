@@ -1,0 +1,64 @@
+"""An instance: one configuration of a kernel."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Generic, Self
+
+from ckprof.core.errors import InstanceError, Status
+from ckprof.core.plan import Plan
+from ckprof.core.problem import P
+from ckprof.core.target import Target
+
+
+@dataclass(frozen=True)
+class Instance(ABC, Generic[P]):
+    """Its fields are compile-time constants."""
+
+    family: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Stable across releases, since stored records match by it."""
+
+    @abstractmethod
+    def plan(self, problem: P, target: Target) -> Plan: ...
+
+    def unsupported(self, problem: P, target: Target) -> str | None:
+        """Why it cannot run `problem`, never why it should not. Launch limits are checked too."""
+        return None
+
+    def estimate(self, problem: P, target: Target) -> float | None:
+        """Microseconds by a rough model, for ranking alone. Without one it is always tried."""
+        return None
+
+    def planned(self, problem: P, target: Target) -> Plan:
+        """The plan to run. Raises InstanceError where there is none."""
+        if reason := self.unsupported(problem, target):
+            raise InstanceError(Status.UNSUPPORTED, reason)
+        if problem.is_empty:
+            return Plan(())
+        plan = self.plan(problem, target)
+        for launch in plan.launches:
+            if reason := launch.exceeded_limit(target):
+                raise InstanceError(Status.UNSUPPORTED, reason)
+        return plan
+
+    @property
+    def is_legal(self) -> bool:
+        """Whether the parameters make a kernel at all."""
+        return True
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"family": self.family} | {f.name: getattr(self, f.name) for f in fields(self)}
+
+    @classmethod
+    def space(cls, **axes: Iterable[Any]) -> Iterator[Self]:
+        """Every legal combination of the axes' values, the last axis fastest."""
+        for values in itertools.product(*axes.values()):
+            instance = cls(**dict(zip(axes, values, strict=True)))
+            if instance.is_legal:
+                yield instance

@@ -1,0 +1,140 @@
+"""A problem: its sizes and types, its tensors, and what is right."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self, TypeAlias, TypeVar
+
+from ckprof.core.dtypes import Array
+from ckprof.core.fills import Fill
+from ckprof.core.options import Options
+from ckprof.core.record import Answer
+from ckprof.core.tensor import Tensor
+
+STANDARD = "standard"  # the error bound that every instance is held to
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The data that a reference is computed on."""
+
+    inputs: Mapping[str, Array]
+    fill: Fill | None  # None when any input is the user's own
+    bounds: frozenset[str] = frozenset([STANDARD])
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A run of one output's elements, from its `first` in row-major order."""
+
+    tensor: str
+    first: int
+    values: Array
+    # By bound, the error allowed before the last rounding. Empty for an exact output.
+    errors: Mapping[str, Array] = field(default_factory=dict)
+    otherwise: Array | None = None  # of a two-valued output: what is right as well
+
+
+Chunk: TypeAlias = Callable[[], Sequence[Expected]]
+
+
+@dataclass(frozen=True)
+class Problem(Options, ABC):
+    """Sizes and types; each field is a flag."""
+
+    @abstractmethod
+    def tensors(self) -> Sequence[Tensor]: ...
+
+    @abstractmethod
+    def reference(self, sample: Sample) -> Iterable[Chunk]:
+        """Independent pieces of work that together give every output element, in float64."""
+
+    @property
+    def criteria(self) -> object:
+        """The code and values that decide what is right, for the fingerprint."""
+        return type(self)
+
+    def _unset_if(self, name: str, usual: object) -> None:
+        """For `__post_init__`: a value that None stands for becomes None."""
+        if getattr(self, name) == usual:
+            object.__setattr__(self, name, None)
+
+    def unread_inputs(self) -> Sequence[str]:
+        """Inputs of the op that these options leave out. Loading one is no error."""
+        return ()
+
+    def adapted(self, name: str, drawn: Array) -> Array:
+        """A generated input, made fit for the problem."""
+        return drawn
+
+    def check_loaded(self, loaded: Mapping[str, Array]) -> None:
+        """Raises UsageError for a user's tensor that the op cannot take."""
+
+    def answer(self, load: Callable[[], Mapping[str, Array]]) -> Answer | None:
+        """For a problem that asks a question of the user's tensors."""
+        return None
+
+    @property
+    def flops(self) -> int:
+        """Zero where the work is bound by bandwidth and no rate is printed."""
+        return 0
+
+    @property
+    def bytes(self) -> int:
+        return sum(
+            tensor.nbytes * (tensor.is_read + tensor.is_written) for tensor in self.tensors()
+        )
+
+    @property
+    def reference_bytes(self) -> int:
+        """The host memory that the reference holds throughout, beside the inputs."""
+        return 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(tensor.count for tensor in self.tensors() if tensor.is_written)
+
+    @property
+    def needs_exact_pass(self) -> bool:
+        """Whether the bound is too wide to trust without a second check on small integers."""
+        return False
+
+    def reduced(self) -> Self:
+        """A shape that the emulator can afford and the same instances support."""
+        return self
+
+    @property
+    def label(self) -> str:
+        """Sizes, type and whatever differs from the defaults: `384x3072x768 fp16 beta=1.0`."""
+        options, values = self.options(), self.values()
+        words = [self._size_label]
+        words += [str(values[name]) for name in ("dtype", "layout") if name in options]
+        for name, value in self.changed().items():
+            if isinstance(value, bool):
+                words.append(name if value else f"no-{name}")
+            elif not options[name].size and name not in ("dtype", "layout"):
+                words.append(f"{name}={options[name].kind.show(value)}")
+        return " ".join(words).replace("_", "-")
+
+    @property
+    def _size_label(self) -> str:
+        values = self.values()
+        return "x".join(o.kind.show(values[name]) for name, o in self.options().items() if o.size)
+
+    @property
+    def remark(self) -> str | None:
+        """What a person should know of how the problem is understood."""
+        return None
+
+    @property
+    def warning(self) -> str | None:
+        """Why a pass would prove little."""
+        return None
+
+    @property
+    def sample_key(self) -> str:
+        """Problems with the same key draw the same instances under --sample."""
+        return self.label
+
+
+P = TypeVar("P", bound=Problem)

@@ -1,0 +1,150 @@
+"""Which instance serves which value of a size. Only kernels that have passed a check ever do."""
+
+import itertools
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ckprof.compilers.base import Binary
+from ckprof.core.errors import InstanceError, Status, UsageError
+from ckprof.core.instance import Instance
+from ckprof.core.plan import Kernel, Plan
+from ckprof.core.problem import Problem
+from ckprof.deploy.tuner import Tuner, Winner
+from ckprof.profiler.selection import passes_filters
+
+_ALIGNMENTS = (1, 2, 4, 8, 16, 64)  # added to a size, they meet each way to be ragged
+_FAR = 64  # times the largest tuned size
+_NEAR = math.log(4)  # within this ratio, a measured winner is trusted over any estimate
+_MOST_CANDIDATES, _MOST_CHECKS = 1000, 4
+
+
+class Size(NamedTuple):
+    """The one field in which the tuned problems differ, and the input and axis that show it."""
+
+    name: str
+    tensor: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class _Verified:
+    instance: Instance[Any]
+    binaries: Mapping[Kernel, Binary]
+    won: Problem | None = None
+
+
+class Dispatch:
+    def __init__(self, tuner: Tuner, winners: Sequence[Winner]) -> None:
+        """Compiles everything now, so that later edits to the sources change nothing."""
+        self._tuner, self._target, self._turn = tuner, tuner.machine.target, threading.Lock()
+        self.winners, self.size = winners, _varying_size([each.problem for each in winners])
+        self._verified = [
+            replace(self._compiled(each.instance, each.problem), won=each.problem)
+            for each in winners
+        ]
+        if self.size:
+            self._fill_reserve([self._value(each.problem) for each in winners])
+
+    def at(self, value: int) -> Problem:
+        assert self.size
+        return self.winners[0].problem.replaced(**{self.size.name: value})
+
+    def choose(self, problem: Problem) -> tuple[Plan, Mapping[Kernel, Binary]]:
+        with self._turn:
+            if not self._serving(problem):  # as where a kernel is compiled for the very size
+                with closing(self._tuner):
+                    self._verify(self._candidates(problem, []), problem)
+            serving = self._serving(problem)
+        if not serving:
+            raise UsageError(f"no instance of {self._tuner.op.name} passes on {problem.label}")
+        chosen = min(serving, key=lambda each: self._distance(each, problem))
+        if self._distance(chosen, problem) > _NEAR:
+            chosen = min([chosen, *serving], key=lambda each: self._cost(each.instance, problem))
+        return chosen.instance.planned(problem, self._target), chosen.binaries
+
+    def _fill_reserve(self, tuned: Sequence[int]) -> None:
+        """Ranks instances beside the largest size and far past it; checks beside the smallest."""
+        least, most = min(tuned), max(tuned)
+        probes = [*self._pairs([(most + step, least + step) for step in _ALIGNMENTS])]
+        far = [*self._pairs([(most * _FAR, least)])]
+        general = [problem for problem, _ in probes + far]
+        for probe, small in probes + far:
+            candidates = self._candidates(probe, general)
+            costs = [self._cost(each.instance, probe) for each in self._serving(probe)]
+            if candidates and min(costs, default=math.inf) > 2 * self._cost(candidates[0], probe):
+                alike = [
+                    i for i in candidates if self._kernels(i, small) == self._kernels(i, probe)
+                ]
+                self._verify(alike, small)
+
+    def _pairs(self, values: Sequence[tuple[int, int]]) -> Iterator[tuple[Problem, Problem]]:
+        for large, small in values:
+            with suppress(UsageError):  # the op has no such size
+                yield self.at(large), self.at(small)
+
+    def _candidates(self, problem: Problem, others: Sequence[Problem]) -> list[Instance[Any]]:
+        """Those that support it: within the filters first, then general ones, then the fastest."""
+        known = [*(each.instance for each in self.winners), *self._tuner.op.instances]
+        supporting = (i for i in dict.fromkeys(known) if self._kernels(i, problem) is not None)
+
+        def rank(instance: Instance[Any]) -> tuple[bool, int, float]:
+            is_filtered = not passes_filters(instance, self._tuner.settings)
+            refused = sum(self._kernels(instance, other) is None for other in others)
+            return is_filtered, refused, self._cost(instance, problem)
+
+        return sorted(itertools.islice(supporting, _MOST_CANDIDATES), key=rank)
+
+    def _verify(self, candidates: Sequence[Instance[Any]], problem: Problem) -> None:
+        """Adds the first that passes."""
+        for instance in candidates[:_MOST_CHECKS]:
+            (result,) = self._tuner.check(problem, [instance.name]).instances
+            if result.status is Status.OK:
+                self._verified.append(self._compiled(instance, problem))
+                return
+            self._tuner.notify(f"{problem.label}: {result.name}: {result.status}: {result.reason}")
+
+    def _compiled(self, instance: Instance[Any], problem: Problem) -> _Verified:
+        kernels = instance.planned(problem, self._target).kernels
+        return _Verified(instance, self._tuner.profiler.compile(kernels))
+
+    def _serving(self, problem: Problem) -> list[_Verified]:
+        needs = ((each, self._kernels(each.instance, problem)) for each in self._verified)
+        return [each for each, used in needs if used is not None and used <= each.binaries.keys()]
+
+    def _kernels(self, instance: Instance[Any], problem: Problem) -> set[Kernel] | None:
+        with suppress(InstanceError):
+            return set(instance.planned(problem, self._target).kernels)
+        return None
+
+    def _cost(self, instance: Instance[Any], problem: Problem) -> float:
+        return instance.estimate(problem, self._target) or 1.0
+
+    def _distance(self, verified: _Verified, problem: Problem) -> float:
+        if not verified.won:
+            return math.inf
+        return abs(math.log((self._value(problem) + 0.5) / (self._value(verified.won) + 0.5)))
+
+    def _value(self, problem: Problem) -> int:
+        return problem.values()[self.size.name] if self.size else 0
+
+
+def _varying_size(problems: Sequence[Problem]) -> Size | None:
+    values = [problem.values() for problem in problems]
+    fields = [name for name in values[0] if any(v[name] != values[0][name] for v in values)]
+    if not fields:
+        return None
+    if len(fields) == 1:
+        shapes = [{t.name: t.shape for t in each.tensors() if t.is_read} for each in problems]
+        sizes = [(each[fields[0]],) for each in values]
+        for tensor, shape in shapes[0].items():
+            for axis in range(len(shape)):
+                if [each.get(tensor, ())[axis : axis + 1] for each in shapes] == sizes:
+                    return Size(fields[0], tensor, axis)
+    raise UsageError(
+        f"the problems differ in {' and '.join(fields)}; one kernel serves several values of "
+        "a single size, which must be an axis of an input"
+    )

@@ -1,0 +1,124 @@
+"""An op's winners: remembered, tuned now, or stored and checked again."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckprof.compilers import cache, sources
+from ckprof.core.errors import CkprofError, Status
+from ckprof.core.instance import Instance
+from ckprof.core.op import Op
+from ckprof.core.outcome import Outcome
+from ckprof.core.problem import Problem
+from ckprof.core.record import BUSY, Record, Result
+from ckprof.core.settings import Settings
+from ckprof.core.target import Machine
+from ckprof.core.task import Task
+from ckprof.profiler.profiler import Profiler
+from ckprof.store.record_file import parse_record
+from ckprof.store.winners import Unusable, current, ranking
+
+
+@dataclass(frozen=True)
+class Winner:
+    problem: Problem
+    instance: Instance[Any]
+    time_us: float | None = None  # None where it was named or emulated, not measured
+    emulated: bool = False  # as it is today, it has passed on the emulator alone
+
+    @classmethod
+    def of(cls, op: Op[Any], record: Record, result: Result) -> "Winner":
+        instance, problem = op.instance(result.name), op.problem.of(**record.problem)
+        assert instance
+        return cls(problem, instance, result.time_us, record.backend == "emulator")
+
+
+class Tuner:
+    def __init__(self, op: Op[Any], settings: Settings, notify: Callable[[str], None]) -> None:
+        self.op, self.settings, self.notify = op, settings, notify
+        self.profiler = Profiler()
+        sources.forget_edited_files()
+
+    @property
+    def machine(self) -> Machine:
+        return self.profiler.open(self.settings)
+
+    def close(self) -> None:
+        """Ends the worker. Another starts if it is needed again."""
+        self.profiler.close()
+
+    def tuned(self, problem: Problem) -> Winner:
+        if remembered := self._remembered(problem, self.settings):
+            with suppress(Unusable):
+                record, best = self._standing([remembered], self.machine, runners_up=False)
+                if record is not remembered:
+                    self._remember(problem, self.settings, record)
+                return Winner.of(self.op, record, best)
+        outcome = self._run(problem, self.settings)
+        record = outcome.record
+        if len(record.failures) == len(record.tested):
+            raise CkprofError(
+                f"no instance passed on {outcome.task.label}: {outcome.complaints[0]}"
+            )
+        for complaint in outcome.complaints:
+            self.notify(f"{outcome.task.label}: {complaint}")
+        if record.busy:
+            self.notify(f"{outcome.task.label}: {BUSY}")
+        else:
+            self._remember(problem, self.settings, record)
+        return Winner.of(self.op, *ranking(self.op, [record], self.machine.target)[0])
+
+    def stored(self, records: Sequence[Record], machine: Machine) -> Winner:
+        """From one problem's records, oldest first, for `machine`."""
+        return Winner.of(self.op, *self._standing(records, machine, runners_up=True))
+
+    def check(self, problem: Problem, names: Sequence[str]) -> Record:
+        """A current record of just these instances."""
+        unfiltered = replace(self.settings, instance_index=-1, where=(), sample=None, budget=None)
+        settings = replace(unfiltered, instance=tuple(names))
+        record = self._remembered(problem, settings)
+        if not record or current(self.op, record, self.machine) != set(names):
+            record = self._run(problem, settings).record
+            if not record.failures and not (record.busy and len(names) > 1):
+                self._remember(problem, settings, record)
+        return record
+
+    def _standing(
+        self, records: Sequence[Record], machine: Machine, *, runners_up: bool
+    ) -> tuple[Record, Result]:
+        (record, best), *others = ranking(self.op, records, machine.target)
+        if best.name in current(self.op, record, machine):
+            return record, best
+        problem = self.op.problem.of(**record.problem)
+        news = f"{self.op.name} {problem.label} was won by {best.name}, which has changed since"
+        again = self.check(problem, [best.name])
+        (verdict,) = again.instances
+        if verdict.status is Status.OK:
+            self.notify(f"{news}; it was checked again on {again.device['name']}, and passes")
+            return again, verdict
+        news += f"; checked again, it is {verdict.status}: {verdict.reason}"
+        names = list(dict.fromkeys(r.name for _, r in others if r.name != best.name))
+        if runners_up and names:
+            with suppress(Unusable):
+                found = ranking(self.op, [self.check(problem, names)], self.machine.target)[0]
+                self.notify(f"{news}; {found[1].name} takes its place")
+                return found
+        raise Unusable(news)
+
+    def _run(self, problem: Problem, settings: Settings) -> Outcome:
+        return self.profiler.run(Task(0, self.op, problem, settings))
+
+    def _key(self, problem: Problem, settings: Settings) -> tuple[str, ...]:
+        space = self.op.space and self.op.space.axes  # a new value deserves a new tuning
+        request = self.op.name, space, problem.values(), settings.winner_key()
+        return "winner", self.machine.target.name, self.machine.target.arch, json.dumps(request)
+
+    def _remembered(self, problem: Problem, settings: Settings) -> Record | None:
+        with suppress(ValueError, KeyError):
+            return parse_record((cache.read(self._key(problem, settings)) or {})["record"].decode())
+        return None
+
+    def _remember(self, problem: Problem, settings: Settings, record: Record) -> None:
+        cache.write(self._key(problem, settings), {"record": record.to_json().encode()})

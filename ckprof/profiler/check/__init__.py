@@ -1,0 +1,1 @@
+"""Guarded buffers, the reference on the device, and the kernels that compare them."""

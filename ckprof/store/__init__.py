@@ -1,0 +1,1 @@
+"""Record files, fingerprints, and whether a stored result still holds."""

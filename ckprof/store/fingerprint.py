@@ -1,0 +1,64 @@
+"""One hash of all that decides an instance's result. It is the same on every machine."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ckprof import compilers
+from ckprof.compilers.cache import digest
+from ckprof.core.errors import InstanceError
+from ckprof.core.instance import Instance
+from ckprof.core.plan import HostCall, Launch, Step
+from ckprof.core.problem import Problem
+from ckprof.core.settings import Settings
+from ckprof.core.target import Machine
+from ckprof.store.code import code_digest
+
+_PACKAGE = Path(__file__).parents[1]
+_CHECKER = "profiler/check/*.*"
+_EMULATOR = "backends/emulator/runtime/*.*", "compilers/twins/**/*.*"
+
+
+def fingerprinter(
+    problem: Problem, settings: Settings, machine: Machine
+) -> Callable[[Instance[Any]], str | None]:
+    """`problem` is as it is checked. An instance that does nothing for it has no fingerprint."""
+    check = [code_digest(problem.criteria), repr(problem.tensors()), repr(problem.values())]
+    check += [settings.init, str(settings.seed), _files_digest(_CHECKER)]
+    if machine.target.emulated:
+        check += map(_files_digest, _EMULATOR)
+
+    def fingerprint(instance: Instance[Any]) -> str | None:
+        try:
+            plan = instance.planned(problem, machine.target)
+        except InstanceError:
+            return None
+        if not plan.all_steps:
+            return None
+        parts = [machine.target.arch, *check, repr(plan.scratch)]
+        for steps in plan.setup, plan.steps, plan.collect:
+            parts.append(digest(text for step in steps for text in _described(step, machine)))
+        return digest(parts)[:16]
+
+    return fingerprint
+
+
+def _described(step: Step, machine: Machine) -> Iterator[str]:
+    match step:
+        case Launch(kernel):
+            yield machine.versions[kernel.compiler]
+            yield repr({name: value for name, value in vars(step).items() if name != "kernel"})
+            try:
+                yield from compilers.named(kernel.compiler).inputs(kernel)
+            except InstanceError as error:  # an unreadable source is a result too
+                yield str(error)
+        case HostCall(function):
+            yield code_digest(function)
+        case _:
+            yield repr(step)
+
+
+@cache
+def _files_digest(pattern: str) -> str:
+    return digest(path.read_text("utf-8") for path in sorted(_PACKAGE.glob(pattern)))

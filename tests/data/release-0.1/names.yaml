@@ -1,0 +1,75 @@
+gemm:
+  flags: m n k dtype layout alpha beta bias activation fast_math batch_count lda ldb ldc ldd stride_a
+    stride_b stride_c stride_d out_dtype activation_arg1 activation_arg2
+  instances: wgmma_128x192_pingpong_c2x1_s4 wgmma_128x192_pingpong_c2x1_s5 wgmma_128x192_pingpong_c1x2_s5
+    wgmma_128x192_pingpong_c1x1_s5 wgmma_192x128_pingpong_c1x2_s5 wgmma_128x128_pingpong_c2x1_s6 wgmma_128x128_pingpong_c1x2_s6
+    wgmma_128x256_coop_c2x1_s4 wgmma_256x128_coop_c1x2_s4 wgmma_256x160_coop_c1x2_s4 wgmma_256x192_coop_c2x1_s3
+    wgmma_128x208_coop_c2x1_s5 wgmma_128x192_coop_c2x1_s5 wgmma_128x160_coop_c2x1_s6 wgmma_128x144_coop_c2x1_s6
+    wgmma_128x128_coop_c1x1_s6 wgmma_128x112_coop_c2x1_s7 wgmma_128x112_coop_c1x1_s7 wgmma_128x96_coop_c2x1_s7
+    wgmma_128x64_coop_c2x1_s9 wgmma_128x32_coop_c1x1_s10 wgmma_128x64_pingpong_c2x1_s8 wgmma_64x192_pingpong_c1x1_s6
+    wgmma_64x128_pingpong_c2x1_s8 wgmma_64x64_pingpong_c2x1_s10 wgmma_64x64_pingpong_c1x2_s8 wgmma_64x64_pingpong_c1x1_s8
+    wgmma_128x208_coop_c2x1_s5_flip wgmma_128x160_coop_c2x1_s6_flip wgmma_128x144_coop_c2x1_s6_flip wgmma_128x96_coop_c1x1_s7_flip
+    wgmma_128x80_coop_c1x1_s8_flip wgmma_64x96_pingpong_c2x1_s8_flip wgmma_64x48_pingpong_c1x1_s10_flip
+    wgmma_128x96_coop_c4x1_s7 wgmma_128x64_coop_c1x4_s9 wgmma_128x64_coop_c1x4_s9_flip wgmma_64x96_pingpong_c4x1_s10
+    wgmma_64x96_pingpong_c4x1_s10_flip wgmma_64x64_pingpong_c4x1_s10 wgmma_128x48_coop_c1x1_s9_flip wgmma_128x16_coop_c1x1_s9_flip
+    wgmma_64x32_pingpong_c1x1_s10_flip wgmma_64x32_pingpong_k2_s10_flip wgmma_64x32_pingpong_k4_s10_flip
+    wgmma_64x16_pingpong_c1x1_s10_flip wgmma_64x16_pingpong_k2_s10_flip wgmma_64x16_pingpong_k4_s10_flip
+    wgmma_128x128_coop_k2_s6 wgmma_128x64_coop_k2_s8 wgmma_128x64_coop_k3_s8 wgmma_128x64_coop_k6_s8 wgmma_64x64_pingpong_k2_s8
+    wgmma_64x64_pingpong_k3_s8 wgmma_64x64_pingpong_k6_s8 wgmma_128x192_coop_2pass_s5 wgmma_128x128_coop_2pass_s6
+    wgmma_128x64_coop_2pass_s8 wgmma_64x64_pingpong_2pass_s8 wgmma_192x128_pingpong_c1x2_s5_repack wgmma_128x256_coop_c2x1_s4_repack
+    wgmma_128x128_coop_c1x1_s6_repack wgmma_64x64_pingpong_c1x1_s8_repack wgmma_128x48_coop_c1x1_s9_flip_repack
+    wgmma_128x64_coop_2pass_s8_repack mma_128x256_w64x64_k64_s4_v16 mma_128x256_w64x64_k128_s3_v16 mma_256x128_w64x64_k64_s4_v16
+    mma_128x128_w64x64_k64_s4_v16 mma_128x128_w64x64_k128_s3_v16 mma_128x128_w64x32_k64_s4_v16 mma_128x128_w64x32_k64_s4_v8
+    mma_128x128_w64x32_k64_s4_v4 mma_128x128_w64x32_k64_s4_v2 mma_128x64_w64x32_k128_s3_v16 mma_64x128_w32x64_k128_s3_v16
+    mma_64x64_w32x32_k128_s4_v16 mma_64x64_w32x32_k64_s3_v4 mma_64x64_w32x32_k64_s3_v2 mma_32x64_w16x32_k128_s6_v16
+    simt_256x128x8_t16x8 simt_128x128x16_t16x8 simt_128x128x8_t8x8 simt_128x64x8_t8x8 simt_64x64x16_t4x4
+    simt_64x32x16_t4x4 simt_32x64x16_t4x4 simt_32x32x16_t4x4
+  where: family schedule tile_m tile_n cluster_m cluster_n stages split_k two_pass flip repack warp_m
+    warp_n k_bytes vector_bytes tile_k thread_m thread_n
+spmm:
+  flags: m n k dtype layout alpha beta bias activation fast_math batch_count lda ldb ldc ldd stride_a
+    stride_b stride_c stride_d out_dtype activation_arg1 activation_arg2 sparse_b order order_a order_b
+    order_c order_d alpha_vector bias_type bias_stride gate_residual gate_type ldg stride_gate nan_operands
+  instances: wgmma_256x192_coop_c2x1_s4 wgmma_256x192_coop_c1x2_s4 wgmma_256x128_coop_c2x1_s6 wgmma_256x128_coop_c1x2_s5
+    wgmma_128x256_coop_c2x1_s5 wgmma_128x256_coop_c1x1_s5 wgmma_128x192_coop_c2x1_s6 wgmma_128x128_coop_c2x1_s8
+    wgmma_128x128_coop_c1x1_s8 wgmma_256x64_coop_c1x2_s7 wgmma_128x64_coop_c1x1_s8 wgmma_128x256_coop_k2_s5
+    wgmma_128x64_coop_k2_s8 wgmma_128x192_pingpong_c2x1_s6 wgmma_128x192_pingpong_c2x1_s5 wgmma_64x64_pingpong_c1x1_s8
+    mma_256x128_w64x64_k128_s4_v16 mma_256x64_w64x32_k128_s3_v16 mma_128x128_w64x32_k128_s3_v16 mma_128x64_w64x32_k128_s4_v16
+    mma_64x64_w32x32_k128_s3_v16 mma_64x64_w32x32_k128_s3_v4 simt_64x64x16_t4x4 simt_64x32x16_t4x4 simt_32x64x16_t4x4
+    simt_32x32x16_t4x4
+  where: family schedule tile_m tile_n cluster_m cluster_n stages split_k two_pass flip repack warp_m
+    warp_n k_bytes vector_bytes tile_k thread_m thread_n
+layernorm:
+  flags: m n dtype epsilon residual rms stats write_sum row_stride weight_dtype out_dtype
+  instances: rows_t8_r16_v8 rows_t16_r8_v8 rows_t32_r4_v8 rows_t32_r8_v8 rows_t64_r2_v8 rows_t128_r1_v8
+    rows_t256_r1_v8 rows_t512_r1_v8 rows_t1024_r1_v8 rows_t512_c4_v8 rows_t1024_c4_v8 rows_t1024_c8_v8
+    rows_t2048_c8_v8 rows_t8192_c16_v8 rows_t8_r16_v4 rows_t16_r8_v4 rows_t32_r4_v4 rows_t32_r8_v4 rows_t64_r2_v4
+    rows_t128_r1_v4 rows_t256_r1_v4 rows_t512_r1_v4 rows_t1024_r1_v4 rows_t512_c4_v4 rows_t1024_c4_v4
+    rows_t1024_c8_v4 rows_t2048_c8_v4 rows_t8192_c16_v4 rows_t32_r4_v2 rows_t128_r1_v2 rows_t32_r4_v1
+    rows_t128_r1_v1 stash_t256_r1_v8 stash_t512_r1_v8 stash_t1024_r1_v8 stash_t512_c2_v8 stash_t512_c4_v8
+    stash_t1024_c4_v8 stash_t1024_c8_v8 stash_t2048_c8_v8 stash_t8192_c16_v8 stash_t4096_c16_v8 stash_t256_r1_v4
+    stash_t512_r1_v4 stash_t1024_r1_v4 stash_t512_c2_v4 stash_t512_c4_v4 stash_t1024_c4_v4 stash_t1024_c8_v4
+    stash_t2048_c8_v4 stash_t8192_c16_v4 stash_t4096_c16_v4 reread_t1024_r1_v8 reread_t4096_c8_v8 reread_t1024_r1_v4
+    reread_t4096_c8_v4
+  where: family vector threads_per_row rows_per_block cluster
+gelu:
+  flags: n shape dtype fast_math offset
+  instances: v16_t128_u1 v16_t128_u2 v16_t256_u1 v16_t256_u2 v16_t512_u1 v16_t512_u2 v16_t256_u4 v16_t256_u4_stride
+    v8_t128_u2 v8_t256_u2 v4_t256_u8 v2_t256_u8
+  where: family vector_bytes threads unroll grid_stride
+transpose:
+  flags: shape perm dtype
+  instances: tiles_r128_w128_t128_input tiles_r128_w128_t128_output tiles_r128_w128_t256_input tiles_r128_w128_t256_output
+    tiles_r256_w128_t256_input tiles_r256_w128_t256_output tiles_r256_w128_t512_input tiles_r256_w128_t512_output
+    tiles_r128_w256_t256_input tiles_r128_w256_t256_output tiles_r256_w256_t128_input tiles_r256_w256_t128_output
+    tiles_r256_w256_t256_input tiles_r256_w256_t256_output tiles_r256_w256_t512_input tiles_r256_w256_t512_output
+    tiles_r256_w512_t256_input tiles_r256_w512_t256_output tiles_r256_w512_t512_input tiles_r256_w512_t512_output
+    tiles_r512_w256_t512_input tiles_r512_w256_t512_output tiles_r512_w512_t512_input tiles_r512_w512_t512_output
+    packed_4k_t128 packed_8k_t128 packed_8k_t256 packed_16k_t256 rows_v16_u1_output rows_v16_u1_nearest
+    rows_v16_u2_output rows_v16_u2_nearest rows_v8_u4_output rows_v8_u4_nearest rows_v4_u4_output rows_v4_u4_nearest
+    general_u4_output general_u4_nearest
+  where: family read_bytes write_bytes threads order tile_bytes unroll vector_bytes
+prune:
+  flags: m k dtype order batch_count lda stride_a algo check
+  instances: v16_t128_u1 v16_t128_u2 v32_t128_u1 v32_t128_u2 v16_t256_u1 v16_t256_u2 v32_t256_u1 v32_t256_u2
+  where: family threads vector_bytes unroll
