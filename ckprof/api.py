@@ -18,7 +18,7 @@ from ckprof.deploy.dispatch import Dispatch
 from ckprof.deploy.tuned import Tuned
 from ckprof.deploy.tuner import Tuner, Winner
 from ckprof.profiler.profiler import Profiler
-from ckprof.profiler.selection import check_filters
+from ckprof.profiler.selection import check_settings
 from ckprof.store import record_file
 from ckprof.store.winners import Unusable, records_for
 from ckprof.tunable.files import OpLike, resolve
@@ -37,7 +37,7 @@ def profile(op: OpLike, /, **flags: Any) -> Record:
     found = resolve(op)
     axes, given = _read(found, flags)
     settings = Settings.of(**given)
-    check_filters(found, settings)
+    check_settings(found, settings)
     problem, *others = requested(found, axes)
     if others:
         raise UsageError("profile takes one problem; call it for each, or run a sweep")
@@ -59,7 +59,7 @@ def autotune(
     found = resolve(op)
     axes, given = _read(found, flags)
     settings = Settings.of(**{"baselines": False, **given})
-    check_filters(found, settings)
+    check_settings(found, settings)
     if not settings.verify or not settings.time:
         raise UsageError("autotune has to verify and time; leave out verify, time and debug")
     if "device" not in given and settings.backend != "emulator":

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
     ],
 )
 def test_right_to_the_last_row(profile, profilers, op, flags):
-    if min(profilers("auto").machine.device.memory_bytes, psutil.virtual_memory().total) < 40e9:
+    if min(profilers("auto").machine.target.memory_bytes, psutil.virtual_memory().total) < 40e9:
         pytest.skip("needs 40 GB on the GPU and on the host")
     record = profile(op, **flags)
     assert record.verified == "full" and record.tested and not record.failures, record.failures

@@ -12,7 +12,7 @@ from ckprof.core.problem import Problem
 from ckprof.core.problem_list import expand
 from ckprof.core.settings import Settings
 from ckprof.core.values import Choice, Switch
-from ckprof.profiler.selection import check_filters
+from ckprof.profiler.selection import check_settings
 
 FILE = click.Path(readable=False, path_type=Path)  # which the shell completes
 
@@ -56,7 +56,7 @@ def given(options: Mapping[str, Option], values: Mapping[str, Any]) -> dict[str,
 def settings_from(op: Op[Any], values: Mapping[str, Any]) -> Settings:
     options = Settings.beside(op.problem)
     settings = Settings.make(**{k: options[k].parse(v) for k, v in given(options, values).items()})
-    check_filters(op, settings)
+    check_settings(op, settings)
     return settings
 
 

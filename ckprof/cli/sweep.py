@@ -151,8 +151,9 @@ def _list(tasks: Sequence[Task], omissions: Omissions) -> None:
 
 def _stored(path: Path, err: Terminal) -> dict[str, list[Record]]:
     stored: dict[str, list[Record]] = {}
-    for record in read_records(path, err.paragraph) if path.exists() else ():
-        stored.setdefault(problem_key(record.op, record.problem), []).append(record)
+    if path.exists():
+        for record in read_records(path, err.paragraph):
+            stored.setdefault(problem_key(record.op, record.problem), []).append(record)
     return stored
 
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ckprof.compilers.base import Binary
@@ -19,23 +20,10 @@ _FOREIGN_OPTIONS = ("--std=c++17", "--no-cache", "--ptxas-options=-v")
 _OWN_OPTIONS = (*_FOREIGN_OPTIONS, "--minimal", "-default-device")
 _PAST_A_LIMIT = re.compile(r"uses too much \w+ data.*")
 
-# NVRTC has none of the host's headers. Kernels include these for little more than this.
-_INTEGERS = "".join(
-    f"typedef signed {name} int{bits}_t; typedef unsigned {name} uint{bits}_t;\n"
-    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"), ("ptr", "long"))
-)
-_CONSTANTS = {
-    "float": "FLT_MAX=3.402823466e38f FLT_MIN=1.175494351e-38f FLT_EPSILON=1.192092896e-7f "
-    "DBL_MAX=1.7976931348623157e308 DBL_MIN=2.2250738585072014e-308 DBL_EPSILON=0x1p-52",
-    "limits": "INT_MAX=2147483647 INT_MIN=(-2147483647-1) UINT_MAX=4294967295u",
-    "math": "INFINITY=__int_as_float(0x7f800000) NAN=__int_as_float(-1) M_PI=3.141592653589793",
-    **dict.fromkeys(["stdio", "stdlib", "stddef", "assert"], ""),
-}
-_HOST_HEADERS = {
-    header: "".join(f"#define {each.replace('=', ' ')}\n" for each in constants.split())
-    for name, constants in _CONSTANTS.items()
-    for header in (f"{name}.h", f"c{name}")
-} | dict.fromkeys(["stdint.h", "cstdint"], _INTEGERS)
+# NVRTC has none of the host's headers. Kernels include them for little more than these hold.
+_STAND_INS = {path.stem: path.read_text() for path in Path(__file__).with_name("libc").iterdir()}
+_STAND_INS |= dict.fromkeys(["stdio", "stdlib", "stddef", "assert"], "")
+_HOST_HEADERS = {h: text for k, text in sorted(_STAND_INS.items()) for h in (f"{k}.h", f"c{k}")}
 
 
 @cache

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, Status, UsageError
+from ckprof.core.filters import passes_filters
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Kernel, Plan
 from ckprof.core.problem import Problem
 from ckprof.deploy.tuner import Tuner, Winner
-from ckprof.profiler.selection import passes_filters
 
 _ALIGNMENTS = (1, 2, 4, 8, 16, 64)  # added to a size, they meet each way to be ragged
 _FAR = 64  # times the largest tuned size

@@ -8,7 +8,7 @@ from ckprof.core.problem import Problem
 from ckprof.core.settings import Settings
 from ckprof.core.target import Target
 from ckprof.profiler.check.checker import Verdict
-from ckprof.profiler.workload import Watch, Workload
+from ckprof.profiler.workload import Workload
 
 _MOST_SETS = 64
 _MOST_LAUNCHES = 64  # in one graph
@@ -31,16 +31,9 @@ def _touched_bytes(problem: Problem) -> int:
 
 
 class Burst:
-    def __init__(
-        self,
-        timer: Timer,
-        target: Target,
-        workload: Workload,
-        plan: Plan,
-        settings: Settings,
-        watch: Watch,
-    ) -> None:
-        self._timer, self._workload, self._watch = timer, workload, watch
+    def __init__(self, timer: Timer, workload: Workload, plan: Plan) -> None:
+        self._timer, self._workload = timer, workload
+        target, settings, watch = workload.target, workload.settings, workload.watch
         sets = workload.sets
         self._runs = workload.bind(plan, sets)
         rotation = sets * _touched_bytes(workload.problem)
@@ -80,4 +73,4 @@ class Burst:
         """Of the very graph that was timed, unless it would update its inputs more than once."""
         once = self._workload.works_in_place and self._launches > self._workload.sets
         calls = self._runs.steps[:1] if once else [self._graph]
-        return self._workload.trial(calls, self._runs, bound, self._watch)
+        return self._workload.trial(calls, self._runs, bound)

@@ -28,56 +28,30 @@ class Job:
     upcoming: tuple[Kernel, ...] = ()  # of later jobs, to compile meanwhile
 
 
-@dataclass(frozen=True)
-class Compile:
-    """Is answered by a list with each kernel's Binary."""
-
-    kernels: tuple[Kernel, ...]
-
-
-@dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     stage: str
     done: int = 0
     total: int | None = None
 
 
-@dataclass(frozen=True)
-class Printout:
-    """The tensors, for --log."""
-
-    text: str
-
-
-@dataclass(frozen=True)
-class Running:
+class Running(NamedTuple):
     """This candidate's kernels run until the next message; a hang or a death is its own."""
 
     key: Key
     result: Result
 
 
-@dataclass(frozen=True)
-class Idle:
-    pass
-
-
-@dataclass(frozen=True)
-class Busy:
-    """Another process had a share of the GPU when timing began."""
-
-
-@dataclass(frozen=True)
-class Settled:
+class Settled(NamedTuple):
     """A candidate's result so far. A later one replaces it."""
 
     key: Key
     result: Result
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     whole: bool  # else a fault has broken the worker, and another has to go on
+    busy: bool  # another process had a share of the GPU when timing began
 
 
-Event: TypeAlias = Progress | Printout | Running | Idle | Busy | Settled | Finished
+# Text is for --log, and None says that no candidate is running any more.
+Event: TypeAlias = Progress | Running | Settled | Finished | str | None

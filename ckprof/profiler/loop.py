@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -19,23 +18,12 @@ from ckprof.core.fills import Fill
 from ckprof.core.plan import Kernel
 from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.settings import Settings
-from ckprof.profiler import candidates, npy
+from ckprof.profiler import candidates, files
 from ckprof.profiler.bursts import Burst, sets_wanted
 from ckprof.profiler.candidates import Candidate
 from ckprof.profiler.check import checker
 from ckprof.profiler.check.checker import Verdict
-from ckprof.profiler.events import (
-    Busy,
-    Compile,
-    Event,
-    Finished,
-    Idle,
-    Job,
-    Printout,
-    Progress,
-    Running,
-    Settled,
-)
+from ckprof.profiler.events import Event, Finished, Job, Progress, Running, Settled
 from ckprof.profiler.rounds import race
 from ckprof.profiler.workload import Workload
 
@@ -58,13 +46,13 @@ class Loop:
         self._ahead: dict[Kernel, Future[Binary]] = {}
         self._workloads: dict[Problem, Workload] = {}
 
-    def serve(self, request: Job | Compile, emit: Callable[[Any], None]) -> None:
+    def serve(self, request: Job | list[Kernel], emit: Callable[[Any], None]) -> None:
         sources.forget_edited_files()
         if isinstance(request, Job):
             self._run(request, emit)
             return
         try:
-            emit(list(self._compilers.map(self.backend.build, request.kernels)))
+            emit(list(self._compilers.map(self.backend.build, request)))
         except InstanceError as error:
             raise CkprofError(f"the winner cannot be compiled: {error}") from None
 
@@ -72,6 +60,7 @@ class Loop:
         self.job, self.settings, self.emit = job, job.settings, emit
         self.candidates: list[Candidate] = []
         self.builds: dict[Kernel, Future[Binary]] = {}
+        self.busy = False
         self.shown = any(result.status is Status.WRONG for result in job.settled.values())
         for kernel in job.upcoming:
             if kernel not in self._ahead:
@@ -80,7 +69,7 @@ class Loop:
             # The reference's chunks already fill the cores.
             with suppress(_Stop), self._libraries.limit(limits=1, user_api="blas"):
                 self.all_stages()
-            emit(Finished(whole=not self.backend.broken))
+            emit(Finished(not self.backend.broken, self.busy))
         finally:
             for build in self.builds.values():
                 build.cancel()
@@ -145,7 +134,7 @@ class Loop:
                     whole = self.workload(candidate.problem).frobenius()
                     candidate.result = replace(candidate.result, frobenius=whole)
                 if exact and candidate.problem == problem:
-                    self.check(candidate, exact, 1, "on small integers, ")
+                    self.check(candidate, exact, context="on small integers, ")
                 self.settle(candidate)
 
     def compile(self, candidate: Candidate) -> None:
@@ -155,26 +144,24 @@ class Loop:
             spilled = max(binary.spill_bytes for binary in compiled)
             candidate.result = replace(candidate.result, registers=registers, spill_bytes=spilled)
             if self.settings.dump:
-                _dump(self.settings.dump, candidate, compiled)
+                files.dump(self.settings.dump, candidate.key.name, candidate.plan.kernels, compiled)
 
     def check(
-        self, candidate: Candidate, workload: Workload, repeats: int, context: str = ""
+        self, candidate: Candidate, workload: Workload, repeats: int = 1, context: str = ""
     ) -> None:
         runs = workload.bind(candidate.plan)
-        calls = [*runs.setup, *runs.steps]
         for repeat in range(repeats):
             when = f"in run {repeat + 1} of {repeats}, " if repeat else context
-            with self.showing_faults(candidate, workload):
-                verdict = workload.trial(
-                    calls, runs, candidate.bound, partial(self.watch, candidate)
-                )
-                self.judge(candidate, verdict, when)
+            verdict = workload.trial([*runs.setup, *runs.steps], runs, candidate.bound)
+            self.judge(candidate, workload, verdict, when)
 
-    def judge(self, candidate: Candidate, verdict: Verdict, when: str) -> None:
+    def judge(self, candidate: Candidate, workload: Workload, verdict: Verdict, when: str) -> None:
         errors = [error for error in (candidate.result.error, verdict.error) if error is not None]
         error = None if verdict.error is None else float(f"{max(errors):.4g}")
         candidate.result = replace(candidate.result, error=error)
         if verdict.faults:
+            if candidate.is_instance:
+                self.show(workload)
             raise InstanceError(Status.WRONG, when + "; ".join(verdict.faults))
 
     def workload(self, problem: Problem) -> Workload:
@@ -189,23 +176,18 @@ class Loop:
             bounds = bounds.union(*(b.bounds(problem) for b in self.job.baselines if b.bounds))
         else:
             settings = replace(settings, load=())
-        return Workload(
-            self.backend, self._pool, problem, settings, fill=fill, bounds=bounds, sets=sets
-        )
+        settings = replace(settings, init=fill)
+        return Workload(self.backend, self._pool, self.watch, problem, settings, bounds, sets)
 
     # ---- Time
 
     def time(self, timer: Timer) -> None:
         self.emit(Progress("timing"))
-        if timer.is_shared():
-            self.emit(Busy())
+        self.busy = timer.is_shared()
         bursts: dict[Candidate, Burst] = {}
         for candidate in [c for c in self.candidates if c.is_ok]:
             with self.blame(candidate):
-                workload, watch = self.workload(candidate.problem), partial(self.watch, candidate)
-                bursts[candidate] = Burst(
-                    timer, self.backend.target, workload, candidate.plan, self.settings, watch
-                )
+                bursts[candidate] = Burst(timer, self.workload(candidate.problem), candidate.plan)
 
         def burst(candidate: Candidate) -> float | None:
             with self.blame(candidate):
@@ -215,12 +197,13 @@ class Loop:
 
         groups = {c: "" if c.is_instance else c.key.name for c in bursts}
         timings = race(groups, burst, self.settings.seed)
-        self.emit(Idle())
+        self.emit(None)
         for candidate, (seconds, noise, rounds) in timings.items():
             problem = candidate.problem
-            with self.blame(candidate), self.showing_faults(candidate, self.workload(problem)):
+            with self.blame(candidate):
                 if self.settings.verify:
-                    self.judge(candidate, bursts[candidate].check(candidate.bound), "once timed, ")
+                    verdict = bursts[candidate].check(candidate.bound)
+                    self.judge(candidate, self.workload(problem), verdict, "once timed, ")
                 self.settle(
                     candidate,
                     time_us=round(seconds * 1e6, 4),
@@ -232,26 +215,15 @@ class Loop:
 
     # ---- --save and --log
 
-    @contextmanager
-    def showing_faults(self, candidate: Candidate, workload: Workload) -> Iterator[None]:
-        try:
-            yield
-        except InstanceError as error:
-            if error.status is Status.WRONG and candidate.is_instance:
-                self.show(workload)
-            raise
-
     def show_best(self) -> None:
         passed = [c for c in self.candidates if c.is_ok and c.is_instance]
         if self.shown or not passed or not (self.settings.save or self.settings.log):
             return
-        best, workload = (
-            min(passed, key=lambda c: c.result.time_us or 0),
-            self.workload(self.job.problem),
-        )
+        best = min(passed, key=lambda c: c.result.time_us or 0)
+        workload = self.workload(self.job.problem)
         with self.blame(best):
             if len(self.candidates) > 1 or self.timer:  # else its outputs are still there
-                self.check(best, workload, 1)
+                self.check(best, workload)
             self.show(workload)
 
     def show(self, workload: Workload) -> None:
@@ -259,9 +231,9 @@ class Loop:
             return
         self.shown, arrays = True, workload.arrays()
         if self.settings.save:
-            npy.save(self.settings.save, arrays)
+            files.save(self.settings.save, arrays)
         if self.settings.log:
-            self.emit(Printout("\n".join(f"{k} =\n{npy.readable(v)}" for k, v in arrays.items())))
+            self.emit("\n".join(f"{k} =\n{files.readable(v)}" for k, v in arrays.items()))
 
     # ---- Results
 
@@ -272,6 +244,7 @@ class Loop:
     @contextmanager
     def blame(self, candidate: Candidate) -> Iterator[None]:
         """A fault in here costs this candidate alone."""
+        self._blamed = candidate
         try:
             yield
         except InstanceError as error:
@@ -282,20 +255,10 @@ class Loop:
                 raise _Stop from None
 
     @contextmanager
-    def watch(self, candidate: Candidate) -> Iterator[None]:
-        self.emit(Running(candidate.key, candidate.result))
+    def watch(self) -> Iterator[None]:
+        """Surrounds the time in which the blamed candidate's own kernels run."""
+        self.emit(Running(self._blamed.key, self._blamed.result))
         try:
             yield
         finally:
-            self.emit(Idle())
-
-
-def _dump(folder: str, candidate: Candidate, compiled: list[Binary]) -> None:
-    with npy.writing_into(folder, "--dump") as path:
-        for number, (kernel, files) in enumerate(
-            zip(candidate.plan.kernels, compiled, strict=True)
-        ):
-            stem = candidate.key.name + (f".{number}" if number else "")
-            (path / f"{stem}.cu").write_text(sources.kernel_text(kernel), "utf-8")
-            (path / f"{stem}.ptx").write_bytes(files.ptx)
-            (path / f"{stem}.cubin").write_bytes(files.cubin)
+            self.emit(None)

@@ -19,19 +19,9 @@ from ckprof.core.record import Record, Result, fastest
 from ckprof.core.settings import Settings
 from ckprof.core.target import Machine
 from ckprof.core.task import Task
-from ckprof.profiler import npy
+from ckprof.profiler import files
 from ckprof.profiler.check.buffers import footprint
-from ckprof.profiler.events import (
-    Busy,
-    Compile,
-    Finished,
-    Job,
-    Key,
-    Printout,
-    Progress,
-    Running,
-    Settled,
-)
+from ckprof.profiler.events import Finished, Job, Key, Progress, Running, Settled
 from ckprof.profiler.search import search
 from ckprof.profiler.selection import Entry, chosen_for, shortlist
 from ckprof.profiler.worker import InProcess, Worker, WorkerDied
@@ -89,9 +79,9 @@ class Profiler:
 
     def compile(self, kernels: Iterable[Kernel]) -> dict[Kernel, Binary]:
         """In the worker: the caller's process may hold another NVRTC."""
-        worker, request = self._worker or self._start(), Compile(tuple(dict.fromkeys(kernels)))
+        worker, request = self._worker or self._start(), list(dict.fromkeys(kernels))
         worker.send(request)
-        return dict(zip(request.kernels, self._answer(worker), strict=True))
+        return dict(zip(request, self._answer(worker), strict=True))
 
     def run(self, task: Task, stored: Sequence[Record] = ()) -> Outcome:
         """One of `stored`, the problem's earlier records from the oldest on, may stand for it."""
@@ -154,7 +144,7 @@ class Profiler:
             not_shortlisted=len(chosen) - len(entries),
             baselines=tuple(filter(None, (_baseline_result(b.name, results) for b in baselines))),
             busy=self._busy,
-            answer=problem.answer(lambda: npy.load_inputs(problem, dict(settings.load))),
+            answer=problem.answer(lambda: files.load_inputs(problem, dict(settings.load))),
         )
 
     def _start(self) -> Worker | InProcess:
@@ -201,11 +191,10 @@ class Profiler:
                         results[key] = result
                     case Progress() if self._on_progress:
                         self._on_progress(event)
-                    case Printout(text):
+                    case str(text):
                         self._printouts.append(text)
-                    case Busy():
-                        self._busy = True
-                    case Finished(whole):
+                    case Finished(whole, busy):
+                        self._busy |= busy
                         return whole
         except TimeoutError:
             status, reason = Status.TIMEOUT, f"still running after {limit:g} s; see --timeout"

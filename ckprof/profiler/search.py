@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ckprof.core.errors import MachineError
+from ckprof.core.filters import listed, narrowed
 from ckprof.core.op import Op
 from ckprof.core.problem import Problem
 from ckprof.core.record import Result
@@ -17,7 +18,7 @@ from ckprof.core.settings import Settings
 from ckprof.core.space import Space
 from ckprof.core.target import Target
 from ckprof.profiler.events import Job, Key
-from ckprof.profiler.selection import Entry, chosen_for, listed, narrowed, survey
+from ckprof.profiler.selection import Entry, chosen_for, survey
 
 _FINALISTS = 8
 _GUIDED_TRIES = 4  # for each proposal, before it is drawn at random

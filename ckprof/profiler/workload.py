@@ -18,7 +18,7 @@ from ckprof.core.plan import Plan
 from ckprof.core.problem import Problem, Sample
 from ckprof.core.settings import Settings
 from ckprof.core.tensor import Role
-from ckprof.profiler import npy
+from ckprof.profiler import files
 from ckprof.profiler.check.buffers import GUARD_BYTES, Buffer, footprint
 from ckprof.profiler.check.checker import Checker, Verdict
 from ckprof.profiler.check.reference import Reference, resident_bytes
@@ -52,15 +52,15 @@ class Workload:
         self,
         backend: Backend,
         pool: Executor,
+        watch: Watch,
         problem: Problem,
         settings: Settings,
-        *,
-        fill: Fill,
         bounds: frozenset[str],
         sets: int,
     ) -> None:
         """`sets` is a wish, which memory may cut."""
-        self._backend, self.problem = backend, problem
+        self._backend, self.watch, self.problem, self.settings = backend, watch, problem, settings
+        self.target, fill = backend.target, settings.init
         # compute-sanitizer sees a stray access only if no guard band takes it.
         self._guard = 0 if settings.debug else GUARD_BYTES
         tensors = problem.tensors()
@@ -78,7 +78,7 @@ class Workload:
             room -= reference_bytes
         self.sets = max(1, min(sets, room // max(least, 1)))
 
-        loaded = {} if fill is Fill.EXACT else npy.load_inputs(problem, dict(settings.load))
+        loaded = {} if fill is Fill.EXACT else files.load_inputs(problem, dict(settings.load))
         self._inputs = {
             t.name: loaded[t.name]
             if t.name in loaded
@@ -120,7 +120,7 @@ class Workload:
         )
         return Runs(setup, steps, collect[0], scratch)
 
-    def trial(self, calls: Sequence[Work], runs: Runs, bound: str, watch: Watch) -> Verdict:
+    def trial(self, calls: Sequence[Work], runs: Runs, bound: str) -> Verdict:
         """Runs `calls` on fresh inputs and poisoned outputs, and checks set 0."""
         for buffer in self._buffers.values():
             if not self._clean or buffer.tensor.role is Role.IN_PLACE:
@@ -128,7 +128,7 @@ class Workload:
         if self._checker:
             self._checker.poison()
         self._clean = False
-        with watch():
+        with self.watch():
             for call in *calls, runs.collect:
                 call()
             self._backend.synchronize()

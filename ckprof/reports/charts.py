@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ckprof.core.record import Record
+from ckprof.reports.tables import title
 from ckprof.reports.terminal import figure, printable
-from ckprof.store.record_file import title
 
 _OURS, _BEHIND, _BASELINE = "#1f6fb2", "#d9822b", "#8a8f98"
 _WIDTH = 9  # inches

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckprof.core.errors import UsageError
 from ckprof.core.record import Record, Result, problem_key
-from ckprof.store.record_file import title
+from ckprof.reports.tables import title
 
 # These change no instance's time.
 _HARMLESS_SETTINGS = {"timeout", "fail_fast", "verify", "verify_repeat", "baseline"}

@@ -9,9 +9,8 @@ from ckprof.core.errors import UsageError
 from ckprof.core.record import Record
 from ckprof.reports import charts
 from ckprof.reports.comparison import latest
-from ckprof.reports.tables import describe_device, problem_row, ranked, ranking_row
+from ckprof.reports.tables import describe_device, problem_row, ranked, ranking_row, title
 from ckprof.reports.terminal import plural, printable
-from ckprof.store.record_file import title
 
 _MOST_BARS = 150  # in the chart of ratios
 _MOST_RANKING_CHARTS = 40

@@ -8,9 +8,19 @@ from ckprof.core.outcome import Outcome
 from ckprof.core.record import BUSY, Record, Result
 from ckprof.core.task import Task
 from ckprof.reports.terminal import Column, Table, Terminal, figure, plural
+from ckprof.store.record_file import known_problem
 
 _PASSED = {"full": "ok", "reduced": "reduced", "none": "unchecked"}
 _LOG_LINES = 12  # of a compiler's log, unless --verbose
+
+
+def title(record: Record) -> str:
+    if problem := known_problem(record):
+        label = problem.label
+    else:
+        label = " ".join(f"{name}={value}" for name, value in record.problem.items())
+    name = (record.case or {}).get("name")
+    return " ".join(filter(None, [name and f"{name}:", record.op, label, record.variant]))
 
 
 def describe_device(record: Record) -> str:
@@ -35,7 +45,7 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
         columns = [
             Column("#", right=True),
             Column("instance"),
-            *(Column(title, right=True) for title in ("time us", "noise", "TFLOPS", "GB/s")),
+            *(Column(name, right=True) for name in ("time us", "noise", "TFLOPS", "GB/s")),
             Column("check"),
             Column("error/bound", right=True, spare=2),
             Column("frobenius", right=True),

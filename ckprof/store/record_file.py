@@ -57,15 +57,6 @@ def read_records(path: Path, notify: Callable[[str], None]) -> Iterator[Record]:
         raise UsageError(f"{path} is not UTF-8 text, as files of records are") from None
 
 
-def title(record: Record) -> str:
-    if problem := _known_problem(record):
-        label = problem.label
-    else:
-        label = " ".join(f"{name}={value}" for name, value in record.problem.items())
-    name = (record.case or {}).get("name")
-    return " ".join(filter(None, [name and f"{name}:", record.op, label, record.variant]))
-
-
 def parse_record(line: str) -> Record:
     stored = json.loads(line)
     fields = _fields(stored, _RECORD)
@@ -80,12 +71,12 @@ def parse_record(line: str) -> Record:
     if record.answer and len(_fields(record.answer, {"holds": bool, "text": str})) < 2:
         raise ValueError("its answer lacks `holds` or a text")
     # Fields that were added since the record was written take their defaults.
-    known = _known_problem(record)
+    known = known_problem(record)
     problem = known.values() if known else record.problem
     return replace(record, problem=problem, settings={**Settings().recorded(), **record.settings})
 
 
-def _known_problem(record: Record) -> Problem | None:
+def known_problem(record: Record) -> Problem | None:
     """None for an op or a field that this release lacks, or a user's op that is not loaded."""
     with suppress(UsageError):
         op = ops.find(record.op)

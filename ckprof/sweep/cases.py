@@ -17,7 +17,7 @@ from ckprof.core.problem_list import count_problems, expand, masked
 from ckprof.core.settings import OWN_PREFIX, Settings
 from ckprof.core.task import Omissions, Task
 from ckprof.core.values import MAX_PROBLEMS, Switch, quoted
-from ckprof.profiler import npy
+from ckprof.profiler import files
 from ckprof.sweep import document, keys, tunableop
 from ckprof.sweep.document import Node
 from ckprof.sweep.hipsparselt import source
@@ -182,7 +182,7 @@ class _Case:
             ]
             for task in tasks:
                 if task.settings.load:
-                    npy.load_inputs(task.problem, dict(task.settings.load))
+                    files.load_inputs(task.problem, dict(task.settings.load))
         except UsageError as error:
             raise self.node.error(error) from None
         return tasks

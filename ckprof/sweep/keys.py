@@ -13,7 +13,7 @@ from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 from ckprof.core.target import ARCH
 from ckprof.core.values import MAX_PROBLEMS, Kind, Real, Text, quoted
-from ckprof.profiler.selection import check_filters
+from ckprof.profiler.selection import check_settings
 from ckprof.sweep.document import Node
 
 _FIGURES = ("speedup", "tflops", "gbps", "time_us")
@@ -26,7 +26,7 @@ def unknown(key: str, node: Node, known: Iterable[str]) -> UsageError:
 @cache
 def checked_settings(op: Op[Any], *values: tuple[str, Any]) -> Settings:
     settings = Settings(**dict(values))
-    check_filters(op, settings)
+    check_settings(op, settings)
     return settings
 
 

@@ -1,14 +1,17 @@
-"""Tensors in NumPy's file format, for --load and --save."""
+"""The files of --load, --save and --dump."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ckprof.compilers.base import Binary
+from ckprof.compilers.sources import kernel_text
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import UsageError, suggest
+from ckprof.core.plan import Kernel
 from ckprof.core.problem import Problem
 from ckprof.core.tensor import Tensor
 from ckprof.core.values import quoted
@@ -55,9 +58,18 @@ def _load(path: Path, tensor: Tensor) -> Array:
 
 
 def save(folder: str, arrays: Mapping[str, Array]) -> None:
-    with writing_into(folder, "--save") as path:
+    with _writing_into(folder, "--save") as path:
         for name, values in arrays.items():
             np.save(path / f"{name}.npy", readable(values))
+
+
+def dump(folder: str, name: str, kernels: Sequence[Kernel], binaries: Sequence[Binary]) -> None:
+    with _writing_into(folder, "--dump") as path:
+        for number, (kernel, binary) in enumerate(zip(kernels, binaries, strict=True)):
+            stem = f"{name}.{number}" if number else name
+            (path / f"{stem}.cu").write_text(kernel_text(kernel), "utf-8")
+            (path / f"{stem}.ptx").write_bytes(binary.ptx)
+            (path / f"{stem}.cubin").write_bytes(binary.cubin)
 
 
 def readable(values: Array) -> Array:
@@ -70,7 +82,7 @@ def _is_foreign(dtype: np.dtype[Any]) -> bool:
 
 
 @contextmanager
-def writing_into(folder: str, flag: str) -> Iterator[Path]:
+def _writing_into(folder: str, flag: str) -> Iterator[Path]:
     try:
         path = Path(folder).expanduser()
         path.mkdir(parents=True, exist_ok=True)
