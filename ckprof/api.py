@@ -76,6 +76,8 @@ def autotune(
             winners = [tuner.tuned(problem) for problem in requested(found, axes)]
         else:
             winners = _stored(tuner, axes, _records(results))
+        for winner in winners:
+            winner.heed_warnings(found, settings, partial(warnings.warn, stacklevel=3))
         return Tuned(found, Dispatch(tuner, winners), settings)
 
 

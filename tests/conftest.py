@@ -49,12 +49,12 @@ def profilers():
 
 @pytest.fixture(scope="session")
 def profile(profilers):
-    """profile(op, **flags) gives the record. Timing and baselines are off unless asked for."""
+    """profile(op, **flags) gives the record. Timing, baselines and edges must be asked for."""
 
     def run(op, *, backend="auto", **flags):
         op = ops.find(op) if isinstance(op, str) else op
         sizes = {name: flags.pop(name) for name in op.problem.options() if name in flags}
-        settings = Settings.of(**{"time": False, "baselines": False, **flags})
+        settings = Settings.of(**{"time": False, "baselines": False, "edge_draws": False, **flags})
         return profilers(backend).profile(op, op.problem.of(**sizes), settings)
 
     return run

@@ -2,14 +2,20 @@ import pytest
 from stored import slow_down, stored_records, timed, untime, write
 
 
+def todays_records():
+    return [
+        record | {"settings": record["settings"] | {"pdl": False}} for record in stored_records()
+    ]
+
+
 @pytest.fixture
 def old():
-    return stored_records()
+    return todays_records()
 
 
 @pytest.fixture
 def new():
-    return stored_records()
+    return todays_records()
 
 
 @pytest.fixture
@@ -29,7 +35,9 @@ def compare(ckprof, tmp_path, old, new):
         (0.5, 0.001, "", 0),
         (1.03, 0.001, "", 0),
         (1.04, 0.001, "", 1),
-        (1.04, 0.05, "", 0),
+        (1.0301, 0.03, "", 0),
+        (1.0, 0.05, "", 1),  # too noisy to judge
+        (1.04, 0.05, "--threshold 5%", 0),
         (1.04, 0.001, "--threshold 5%", 0),
         (1.02, 0.001, "--threshold 0.5%", 1),
         (1.0, 0.001, "--threshold 0.05", 2),
@@ -70,7 +78,7 @@ def test_a_missing_problem_fails_and_an_added_one_does_not(compare, old, new):
 
 def test_the_last_record_of_a_problem_counts(compare, new):
     slow_down(new[0], 2)
-    new.append(stored_records()[0])
+    new.append(todays_records()[0])
     assert compare()[0] == 0
     new.reverse()
     assert compare()[0] == 1
@@ -118,3 +126,59 @@ def test_markdown_is_a_table_whose_names_stay_text(compare, old, new):
     status, text = compare("--markdown")
     assert status == 1 and text.startswith("**failed on 1 problem")
     assert "| --- |" in text and r"| a\|b \<img\>: gemm" in text and "| +50.0% |" in text
+
+
+def test_an_instance_that_became_unsupported_is_reported(compare, new):
+    slowest = timed(new[0])[-1]
+    slowest["status"] = "unsupported"
+    status, text = compare()
+    assert status == 0 and f"now unsupported: {slowest['name']}" in text
+    for result in new[0]["instances"]:
+        result["status"] = "unsupported"
+    assert compare()[0] == 1
+
+
+@pytest.mark.parametrize("other", [{"instance_index": 0}, {"init": "ones"}, {"verify": False}, {}])
+def test_only_the_same_run_makes_a_failure_good(compare, old, new, other):
+    timed(new[0])[-1]["status"] = "wrong"
+    new.append(old[0] | {"settings": old[0]["settings"] | other})
+    status, text = compare()
+    assert (status, "newly fails" in text) == ((1, True) if other else (0, False))
+
+
+def test_a_damaged_old_line_leaves_a_new_problem_unjudged(ckprof, tmp_path, old, new):
+    paths = write(tmp_path / "old.jsonl", old), write(tmp_path / "new.jsonl", new)
+    first, second = paths[0].read_text().splitlines()
+    paths[0].write_text(f"{first}\n{second[:99]}\n")
+    status, text, _ = ckprof("compare", *paths)
+    assert status == 1 and "cannot be judged" in text
+    paths[0].write_text(f"{first}\n{second[:99]}\n{second}\n")  # as --resume leaves it
+    assert ckprof("compare", *paths).status == 0
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_busy_record_cannot_be_judged(compare, old, new, which):
+    (old, new)[which][0]["busy"] = True
+    status, text = compare()
+    assert status == 1 and "cannot be judged" in text
+
+
+@pytest.mark.parametrize("flags", ["", "--ratio-to cublaslt"])
+def test_a_released_wgmma_winner_is_allowed_what_overlap_explains(compare, old, new, flags):
+    del old[1], new[1], old[0]["settings"]["pdl"]
+    best = timed(old[0])[0]
+    assert best["params"]["family"] == "wgmma"
+    for record in old[0], new[0]:
+        slow_down(
+            record, 5 / best["time_us"] if record is old[0] else 6.9 / timed(record)[0]["time_us"]
+        )
+    status, text = compare(flags)
+    assert status == 0 and "2 us more allowed on 1 problem" in text
+    new[0]["settings"]["pdl"] = True
+    assert compare(flags)[0] == 1
+    new[0]["settings"]["pdl"] = False
+    best["params"]["family"] = "mma"
+    assert compare(flags)[0] == 1
+    best["params"]["family"] = "wgmma"
+    slow_down(new[0], 7.3 / 6.9)
+    assert compare(flags)[0] == 1

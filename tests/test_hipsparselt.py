@@ -147,3 +147,25 @@ def test_a_seeded_sample_of_combinations_passes(profile, theirs):
     for task in random.Random(0).sample(tasks, 5):
         record = profile(task.op, **task.problem.values(), init=task.settings.init, sample=1)
         assert record.tested and not record.failures, (task.label, record.failures)
+
+
+@pytest.mark.parametrize("more", ["Definitions:\n  - &sizes\n", "Definitions:\n  sizes: &sizes\n"])
+def test_an_empty_list_of_sizes_leaves_the_defaults(theirs, more):
+    (task,) = tasks_of(theirs("function: spmm, matrix_size: *sizes", more=more))
+    assert (task.problem.m, task.problem.n, task.problem.k) == (16, 32, 48)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_file_may_have_many_includes(theirs, sweep, nested):
+    for number in range(150):
+        following = f"include: {number + 1}.yaml\n" if nested and number < 149 else ""
+        sweep(f"Part{number}: 1\n{following}", f"{number}.yaml")
+    more = "".join(f"include: {number}.yaml\n" for number in range(1 if nested else 150))
+    assert len(tasks_of(theirs("function: spmm", more=more))) == 1
+
+
+def test_pruning_a_broadcast_operand_is_no_refusal(theirs):
+    omissions = Omissions()
+    file = theirs("function: prune_strided_batched, batch_count: 3, stride_a: 0")
+    (task,) = read_sweeps([file], {}, omissions)
+    assert task.problem.batch_count == 1 and not omissions.cases

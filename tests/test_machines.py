@@ -13,7 +13,6 @@ from ckprof import MachineError, ops
 from ckprof.backends.cuda import driver
 from ckprof.core.settings import Settings
 from ckprof.profiler.profiler import Profiler
-from ckprof.reports import tables
 from ckprof.store.record_file import parse_record
 
 QUICK = "gelu --instance v16_t128_u1 --no-time --no-baselines --n"
@@ -70,9 +69,9 @@ def test_a_long_sweep_holds_its_memory():
 
 def test_a_busy_gpu_is_on_record_and_in_the_output(profile):
     record = profile("gelu", n=8, instance="v16_t128_u1")
-    assert "busy" not in record.to_json() and not tables.notices(record)
+    assert "busy" not in record.to_json() and not record.warnings_of()
     stored = parse_record(replace(record, busy=True).to_json())
-    assert "another process was using the GPU" in tables.notices(stored)[0]
+    assert "another process was using the GPU" in stored.warnings_of()[0]
 
 
 @pytest.mark.gpu

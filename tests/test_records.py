@@ -1,5 +1,6 @@
 """Files of records, and what is judged and drawn from them."""
 
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -16,7 +17,7 @@ from ckprof.core.record import problem_key
 from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 from ckprof.core.task import Task
-from ckprof.reports import tables
+from ckprof.reports import charts, tables
 from ckprof.reports.terminal import Terminal
 from ckprof.store.record_file import read_records
 
@@ -139,3 +140,16 @@ def test_a_report_of_untimed_records_draws_nothing(ckprof, tmp_path):
     assert ckprof("report", tmp_path / "in.jsonl", "-o", tmp_path / "page.html").status == 0
     text = (tmp_path / "page.html").read_text()
     assert "layernorm 1x1" in text and "<svg" not in text
+
+
+def test_a_report_keeps_long_labels_whole_and_apart():
+    record, name = read(FORMAT_1)[0], "model.layers.{}.self_attention." + "query_key_value " * 9
+    records = [replace(record, case={"name": name.format(i), "variant": None}) for i in range(100)]
+    with charts.styled():
+        chart = charts.ratios(records)
+        chart.draw_without_rendering()
+    labels = chart.axes[0].get_yticklabels()
+    assert [x.get_text().split() for x in labels] == [tables.title(r).split() for r in records]
+    boxes = [label.get_window_extent() for label in labels]
+    assert all(box.x0 >= 0 for box in boxes)
+    assert not any(one.overlaps(other) for one, other in itertools.pairwise(boxes))

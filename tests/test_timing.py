@@ -1,14 +1,24 @@
 """The logic of timing. Measured times are benchmarks, and no test sets a limit on one."""
 
+import ctypes
 import itertools
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
+from planted import Move
 
+import ckprof as api
 from ckprof import ops
+from ckprof.backends import open_backend
 from ckprof.core.errors import Status
+from ckprof.core.plan import HostCall, Plan
 from ckprof.core.record import Result
+from ckprof.core.settings import Settings
+from ckprof.profiler.bursts import Burst, sets_wanted, unrestored_by
 from ckprof.profiler.rounds import race
+from ckprof.profiler.workload import Workload
 
 
 def test_rounds_are_shuffled_and_clear_losers_drop_out():
@@ -61,3 +71,53 @@ def test_the_vendor_baselines_pass_the_same_check(profile, layout):
     flags = {"m": 256, "n": 384, "k": 1280, "batch_count": 2, "beta": 0.5, "layout": layout}
     record = profile("gemm-fastgelu", sample=1, baselines=True, **flags)
     assert [(r.name, r.status) for r in record.baselines] == [("cublaslt", "ok"), ("unfused", "ok")]
+
+
+@pytest.mark.parametrize("pdl", [False, True])
+def test_tuned_and_export_launch_as_they_were_timed(ckprof, tmp_path, pdl):
+    flags = {"m": 64, "n": 64, "k": 64, "backend": "emulator"}
+    name = "wgmma_64x64_pingpong_c1x1_s8"
+    record = api.profile("gemm", instance=name, pdl=pdl, edge_draws=False, **flags)
+    dispatch = api.autotune("gemm", results=[record], **flags)._dispatch
+    plan, _ = dispatch.choose(dispatch.winners[0].problem)
+    assert [launch.pdl for launch in plan.launches] == [pdl]
+    ckprof(f"export gemm --instance {name} --arch sm_90 {'--pdl' * pdl} -o", tmp_path / "a.cu")
+    assert f" {str(pdl).lower()}, arguments, stream" in (tmp_path / "a.cu").read_text()
+
+
+class ImmediateTimer:
+    def capture(self, work):
+        return lambda: [each() for each in work]
+
+    def seconds(self, work, *, flush=False):
+        for each in work:
+            each()
+        return 1e-5
+
+
+@pytest.mark.parametrize(
+    ("mode", "restored"),
+    [
+        ({}, True),
+        ({"repeat": 9, "warmup": 5}, True),
+        ({"cache": "hot", "repeat": 1}, True),
+        ({"cache": "hot"}, False),
+    ],
+)
+def test_each_launch_of_a_burst_finds_its_tensor_restored(mode, restored):
+    settings = Settings.of(backend="emulator", init="ones", verify=False, **mode)
+    backend, problem, found = open_backend(settings), Move(in_place=True), set()
+
+    def add_one(at, stream):
+        y = ctypes.c_float.from_address(at["y"])
+        found.add(y.value)
+        y.value += 1
+
+    sets = sets_wanted(problem, backend.target, settings)
+    with ThreadPoolExecutor(1) as pool:
+        means = backend, pool, nullcontext, problem, settings
+        workload = Workload(*means, frozenset(), sets, further=False)
+    burst = Burst(ImmediateTimer(), workload, Plan((HostCall(add_one),)))
+    burst.seconds_a_launch()
+    burst.seconds_a_launch()
+    assert (found == {1.0}) == restored == (unrestored_by(problem, settings) is None)

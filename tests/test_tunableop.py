@@ -61,3 +61,12 @@ def test_it_runs_and_names_what_ckprof_lacks(ckprof, sweep):
 def test_a_bad_file_names_its_cause(ckprof, sweep, content, cause):
     done = ckprof("sweep", sweep(content, "m.csv"))
     assert done.status == 2 and cause in done.err
+
+
+def test_an_odd_row_is_counted_and_named_and_one_row_takes_any_ld(ckprof, sweep):
+    rows = ["tn_48_1_1_ld_1_1_1", "tn_48_*_64_ld_64_64_48", "tn_48_2_1_ld_1_1_1"]
+    file = sweep("".join(f"GemmTunableOp_float_TN,{row}\n" for row in rows), "m.csv")
+    assert labels(file) == ["1x48x1 fp32 NT"]
+    text = " ".join(ckprof("sweep --dry-run", file).out.split())
+    assert "m.csv:2: cannot read the sizes 'tn_48_*" in text and "m.csv:3: --ldd 1" in text
+    assert "1 to run" in text and "2 skipped" in text

@@ -225,3 +225,53 @@ def test_the_search_learns_where_the_fast_instances_are(scale):
     _, results = search(op, op.problem(), Target.of("sm_80"), job, run)
     late = [result.time_us for result in results.values()][-32:]
     assert np.median(late) < 300  # at random it is about 690
+
+
+@pytest.mark.parametrize(
+    ("pointee", "dtype", "fits"),
+    [
+        ("float", "fp64", False),
+        ("float", "int32", False),
+        ("double", "fp32", False),
+        ("int", "int64", False),
+        ("__half", "bf16", False),
+        ("__nv_bfloat16", "bf16", True),
+        ("float4", "fp32", True),
+        ("Pair", "fp32", True),
+        ("void", "fp32", True),
+        ("int", "int8", True),
+    ],
+)
+def test_a_pointer_to_another_type_is_a_compile_error(profile, scale, pointee, dtype, fits):
+    headers = "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\nstruct Pair { float a, b; };\n"
+    text = headers + f"__global__ void k(float* y, const {pointee}* __restrict__ x) {{ *y = 1; }}"
+    arguments = {"y": Out("fp32", 1), "x": In(dtype, 8)}
+    (result,) = profile(scale(text, arguments=arguments, reference=1).op).instances
+    assert result.status == ("ok" if fits else "compile-error")
+    assert fits or f"does not fit x, which is a tensor of {dtype}" in result.reason
+
+
+@pytest.mark.parametrize("backend", ["auto", "emulator"])
+def test_a_block_past_its_launch_bounds_is_unsupported(profile, scale, backend):
+    op = scale(SCALE.replace("void", "void __launch_bounds__(64)"), block=256).op
+    (result,) = profile(op, backend=backend).instances
+    assert result.status == "unsupported" and "64 threads" in result.reason and not result.untested
+
+
+@pytest.mark.parametrize(("multiple", "n"), [(768, 768000), (320, 3200000), (7168, 7168 * 300)])
+def test_a_reduced_size_keeps_the_factors(profile, scale, multiple, n):
+    op = scale(SCALE.replace("n - SKIP", f"n / {multiple} * {multiple}")).op
+    record = profile(op, n=n, backend="emulator")
+    assert record.verified == "reduced" and statuses(record) == ["ok"]
+
+
+def test_a_failure_at_a_reduced_size_says_so(profile, scale):
+    op = scale(SCALE.replace("n - SKIP", "n / 1009 * 1009")).op
+    assert "the reduced size" in profile(op, n=1009000, backend="emulator").failures[0].reason
+
+
+@pytest.mark.gpu
+def test_an_edge_draw_that_fails_at_a_smaller_size_is_tried_at_the_whole(profile, scale):
+    op = scale(SCALE.replace("n - SKIP", "n / 1009 * 1009")).op
+    record = profile(op, n=10090000, edge_draws=True)
+    assert statuses(record) == ["ok"] and not record.instances[0].warnings

@@ -7,8 +7,9 @@ import pytest
 from planted import Move, move, naive_gemm, statuses
 
 from ckprof import ops
-from ckprof.core.errors import UsageError
+from ckprof.core.errors import MachineError, UsageError
 from ckprof.core.settings import Settings
+from ckprof.ops.matmul.problems import reference
 from ckprof.profiler import profiler, workload
 from ckprof.profiler.worker import InProcess
 
@@ -128,3 +129,75 @@ def test_a_reference_too_large_to_keep_is_compared_in_chunks(monkeypatch, reside
         record = each.profile(layernorm, tall, replace(settings, instance_index=0, full_size=True))
     assert statuses(planted) == {"one_nan": "wrong", "none": "ok"}
     assert [0.1 < result.error <= 1 for result in record.tested] == [True]
+
+
+def test_products_that_underflow_in_fp32_pass(profile, npy):
+    a, b = 1e-22 * np.random.default_rng(0).standard_normal((2, 64, 64))
+    record = profile("gemm", m=64, n=64, k=64, dtype="fp32", sample=2, load=npy(a=a, b=b))
+    assert record.tested and not record.failures and not record.warnings
+
+
+@pytest.fixture
+def with_gpu_reference(monkeypatch):
+    """Takes that way at any size, and on the emulator too."""
+    monkeypatch.setattr(workload.Workload, "_prefers_gpu_reference", lambda *_: True)
+    monkeypatch.setattr(profiler, "Worker", InProcess)
+
+    def run(op, **flags):
+        settings = Settings(time=False, edge_draws=False, instance=tuple(flags.pop("instance", ())))
+        with profiler.Profiler(settings) as each:
+            return each.profile(op, op.problem.of(**flags), settings)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"layout": "NT", "dtype": "bf16", "k": 1030},
+        {"layout": "TN", "bias": True, "activation": "gelu", "alpha": -0.5, "batch_count": 2},
+        {"layout": "TT", "dtype": "fp32", "activation": "relu", "lda": 80, "n": 1100},
+        {"dtype": "e4m3", "batch_count": 3, "stride_b": 0, "bias": True},
+    ],
+)
+def test_the_gpus_reference_agrees_with_the_hosts(with_gpu_reference, flags):
+    flags = {"m": 70, "n": 67, "k": 35, "instance": ["simt_32x32x16_t4x4"], **flags}
+    record = with_gpu_reference(ops.find("gemm"), **flags)
+    assert record.gpu_reference[:2] == ("the main draw", "a second draw")
+    assert record.tested and not record.failures
+
+
+def test_the_gpus_reference_fails_a_wrong_kernel_and_is_held_itself(
+    with_gpu_reference, monkeypatch
+):
+    sizes = {"m": 8, "n": 64, "k": 64}
+    record = with_gpu_reference(naive_gemm("zeros", "none"), **sizes)
+    assert statuses(record) == {"zeros": "wrong", "none": "ok"}
+    monkeypatch.setattr(reference, "_factors", lambda _, x: 1.001 * x.astype(float))
+    with pytest.raises(MachineError, match="differs from the host's"):
+        with_gpu_reference(naive_gemm("none"), **sizes)
+
+
+@pytest.mark.gpu
+def test_the_record_says_which_references_the_gpu_computed(profile):
+    sizes = {"m": 2048, "n": 2048, "k": 512, "sample": 1}
+    assert profile("gemm", **sizes).gpu_reference == ("a second draw",)
+    assert not profile("gemm", host_reference=True, **sizes).gpu_reference
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gemm --m 40 --n 72 --k 200 --dtype fp32",
+        "gemm-fastgelu --m 40 --n 72 --k 1100",
+        "gemm --m 40 --n 80 --k 256 --dtype e4m3 --layout NT",
+        "spmm --m 64 --n 64 --k 128 --dtype bf16",
+        "layernorm --m 5 --n 777 --rms --no-residual --stats --write-sum",
+        "gelu-backward --n 1001 --dtype fp32",
+        "transpose --shape 1,77",
+        "prune --m 12 --k 208 --check",
+    ],
+)
+def test_the_built_in_kernels_pass_strict(ckprof, line):
+    done = ckprof(f"{line} --strict --sample 3 --no-time --no-baselines")
+    assert done.status == 0, done.out

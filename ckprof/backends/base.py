@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 
 from ckprof.compilers.base import Binary
 from ckprof.core.dtypes import Array
-from ckprof.core.errors import InstanceError, Status
+from ckprof.core.errors import InstanceError, Status, Untested
 from ckprof.core.plan import Call, Copy, HostCall, Kernel, Launch, Memset, Plan, Step
 from ckprof.core.target import Machine, Target
 from ckprof.core.tensor import Tensor
@@ -125,6 +125,8 @@ class Backend(ABC):
                 binary = binary_of(step.kernel)
                 if reason := self._misfit(step, binary):
                     raise InstanceError(Status.UNSUPPORTED, reason)
+                if binary.unsupported:
+                    raise Untested(binary.unsupported)
                 return self._launcher(step, binary, tensors)
             case Copy(target, source):
                 nbytes = tensors[source].span_bytes
@@ -135,7 +137,7 @@ class Backend(ABC):
             case HostCall(function):
                 return function
 
-    def _misfit(self, launch: Launch, binary: Binary) -> str:
+    def _misfit(self, launch: Launch, binary: Binary) -> str | None:
         """The limits that only the compiler knows."""
         most_shared = self.target.shared_bytes - binary.static_shared_bytes
         if math.prod(launch.block) > binary.most_threads:
@@ -144,4 +146,4 @@ class Backend(ABC):
             return f"its static shared memory limits the dynamic to {most_shared} bytes"
         if launch.grid[0] % launch.cluster:
             return "its grid is no whole number of clusters"
-        return binary.unsupported
+        return None

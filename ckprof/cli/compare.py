@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ckprof.cli.flags import FILE
 from ckprof.core.errors import UsageError
 from ckprof.core.values import Real, quoted
-from ckprof.reports.comparison import Change, Gate, Measure, compare
+from ckprof.reports.comparison import OVERLAP_US, Change, Gate, Measure, compare
 from ckprof.reports.terminal import Column, Terminal, figure, plural, print_table, printable
 from ckprof.store.record_file import read_records
 
@@ -23,13 +24,17 @@ from ckprof.store.record_file import read_records
 @click.option("--instance", metavar="NAME", help="Compare this instance's time, not the best.")
 @click.option("--ratio-to", metavar="BASELINE", help="Compare ratios to a baseline, not times.")
 @click.option("--markdown", is_flag=True, help="Print a table for a pull request.")
+@click.option("--strict", is_flag=True, help="Fail on any warning in the new file.")
+@click.option("--allow-untested", is_flag=True, help="Skip what could not be tested.")
 def command(
-    old: Path, new: Path, threshold: str, instance: str | None, ratio_to: str | None, markdown: bool
+    old: Path, new: Path, threshold: str, ratio_to: str | None, markdown: bool, **more: Any
 ) -> None:
-    """Exit 1 if a problem got slower beyond threshold and noise, newly fails, or is missing."""
-    gate, out = Gate(_share(threshold), instance, ratio_to), Terminal()
-    notify = Terminal(stderr=True).paragraph
-    changes = compare(read_records(old, notify), read_records(new, notify), gate)
+    """Exit 1 if a problem got slower, newly fails, is missing, or cannot be judged."""
+    gate, out = Gate(_share(threshold), baseline=ratio_to, **more), Terminal()
+    notify, torn = Terminal(stderr=True).paragraph, list[str]()
+    before = list(read_records(old, torn.append))
+    notify("\n".join(torn))
+    changes = compare(before, read_records(new, notify), gate, old_is_torn=bool(torn))
     changes.sort(key=lambda change: bool(change.faults), reverse=markdown)
     rows = [_row(change, gate) for change in changes]
     titles = [title for title in next(iter(rows), ()) if any(row[title] for row in rows)]
@@ -94,6 +99,9 @@ def _summary(changes: Sequence[Change], gate: Gate) -> tuple[bool, str]:
     if untimed:
         parts.append(f"{plural(untimed, 'untimed problem')} compared on status alone")
     passed = bool(parts) and not failed
+    if overlapped := sum(change.allows_overlap for change in changes):
+        why = "as release 0.1 timed them with launches overlapping, as --pdl does"
+        parts.append(f"{OVERLAP_US:g} us more allowed on {plural(overlapped, 'problem')}, {why}")
     head = "passed" if passed else f"failed on {plural(failed, 'problem')}" if failed else "failed"
     return passed, f"{head}: {'; '.join(parts) or 'nothing was compared'}"
 

@@ -30,7 +30,17 @@ from ckprof.store.record_file import read_records
 from ckprof.store.winners import ranking, records_for
 from ckprof.tunable.files import resolve
 
-_SETTINGS = ("instance_index", "instance", "where", "budget", "device", "arch", "cache", "timeout")
+_SETTINGS: tuple[str, ...] = (
+    "instance_index",
+    "instance",
+    "where",
+    "budget",
+    "device",
+    "arch",
+    "cache",
+    "timeout",
+)
+_SETTINGS += ("pdl", "strict")
 _FLAGS = (
     click.Option(["--output", "-o"], metavar="FILE.cu", type=FILE, required=True, help="To write."),
     click.Option(["--from"], metavar="FILE.jsonl", type=FILE, help="Take the winner from records."),
@@ -67,8 +77,8 @@ def _export(op: Op[Any], values: Mapping[str, Any]) -> None:
     settings, err = replace(settings_from(op, values), baselines=False), Terminal(stderr=True)
     path, function = values["output"].expanduser(), values["name"]
     function = function or re.sub(r"\W", "_", f"ckprof_{op.name}", flags=re.ASCII)
-    if not re.fullmatch(r"[A-Za-z_]\w*", function, re.ASCII):
-        raise UsageError(f"--name {function!r} is not a C name")
+    if not export.is_free_name(function):
+        raise UsageError(f"--name {function!r} is not a C name, or one that C++ or CUDA has taken")
     _refuse_to_overwrite(path)
     options = op.problem.options()
     axes = {name: [options[name].parse(text)] for name, text in given(options, values).items()}
@@ -77,6 +87,8 @@ def _export(op: Op[Any], values: Mapping[str, Any]) -> None:
     else:
         (problem,) = requested(op, axes)
         winner, target = _named(op, problem, settings) or _tuned(op, problem, settings, err)
+    winner.heed_warnings(op, settings, err.paragraph)
+    winner = replace(winner, pdl=winner.pdl or settings.pdl)
     text = export.exported(op.name, winner, target, function, path.name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +139,7 @@ def _tuned(
         )
     progress = ProgressLine(err)
     with Profiler(on_progress=progress.update) as profiler, progress.showing():
-        outcome = profiler.run(Task(0, op, problem, settings))
+        outcome = profiler.run(Task(0, op, problem, replace(settings, strict=False)))
     if outcome.verdict != "passed":
         raise CkprofError(f"nothing was exported: {outcome.complaints[0]}")
     for notice in notices(outcome.record):

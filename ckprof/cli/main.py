@@ -2,14 +2,26 @@
 
 import importlib
 import io
+import os
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
 from ckprof import ops
 from ckprof.cli.groups import OnDemand
-from ckprof.core.errors import CkprofError, UsageError, missing, suggest
+from ckprof.core.errors import (
+    CkprofError,
+    MachineError,
+    UsageError,
+    missing,
+    out_of_memory,
+    suggest,
+)
 from ckprof.version import __version__
 
 # Each is the `command` of a module here.
@@ -22,7 +34,6 @@ _TOOLS = {
     "report": ("report", "One HTML page of charts from files of records."),
     "doctor": ("doctor", "What this machine has, and how to mend what it lacks."),
 }
-_INTERRUPTED = 130
 
 
 def _command(word: str) -> click.Command:
@@ -48,18 +59,71 @@ class _Commands(OnDemand):
         with formatter.section("Tools"):
             formatter.write_dl([(name, summary) for name, (_, summary) in _TOOLS.items()])
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except (CkprofError, ModuleNotFoundError) as raised:
-            from ckprof.reports.terminal import printable
+    def make_context(self, *args: Any, **more: Any) -> click.Context:
+        with _exit_statuses():  # --help and --version print from here
+            return super().make_context(*args, **more)
 
-            error = raised if isinstance(raised, CkprofError) else missing(raised)
-            click.echo(f"error: {printable(str(error))}", err=True)
-            ctx.exit(error.exit_status)
-        except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
-            ctx.exit(_INTERRUPTED)
+    def invoke(self, ctx: click.Context) -> Any:
+        with _exit_statuses(), _ended_like_ctrl_c():
+            return super().invoke(ctx)
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextmanager
+def _ended_like_ctrl_c() -> Iterator[None]:
+    """A CI server's SIGTERM then leaves JUnit and CSV files that hold the finished problems."""
+
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, terminate) if is_main else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt as stop:
+        click.echo("interrupted", err=True)
+        cause = signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT
+        raise click.exceptions.Exit(128 + cause) from None
+    except BrokenPipeError:  # the reader has seen enough
+        _drop_output()
+        raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
+    except CkprofError as error:
+        _fail(error)
+    except ModuleNotFoundError as error:
+        _fail(missing(error))
+    except MemoryError as error:
+        _fail(out_of_memory(error))
+    except OSError as error:
+        _drop_output()
+        _fail(MachineError(f"{error.filename or 'the output'}: {error.strerror or error}"))
+
+
+def _drop_output() -> None:
+    """Or Python would try to flush it again as it exits."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(error: CkprofError) -> None:
+    from ckprof.reports.terminal import printable
+
+    click.echo(f"error: {printable(str(error))}", err=True)
+    raise click.exceptions.Exit(error.exit_status)
 
 
 @click.group(

@@ -7,7 +7,7 @@ import click
 
 from ckprof.cli.flags import FILE
 from ckprof.core.errors import MachineError, UsageError
-from ckprof.reports.exports import refuse_to_replace_inputs
+from ckprof.reports.exports import refuse_to_replace
 from ckprof.reports.terminal import Terminal
 from ckprof.store.record_file import read_records
 
@@ -33,7 +33,7 @@ def command(files: tuple[Path, ...], out: Path) -> None:
     records = [record for path in files for record in read_records(path, err.paragraph)]
     if not records:
         raise UsageError("there is no record to report on; --out writes them")
-    refuse_to_replace_inputs(out, "--out")
+    refuse_to_replace(out, "page", files)
     text = page.ratio_chart(records) if out.suffix == ".svg" else page.render(records)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)

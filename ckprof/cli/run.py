@@ -17,9 +17,9 @@ from ckprof.core.target import Target
 from ckprof.core.task import Omissions, Task
 from ckprof.profiler.selection import survey
 from ckprof.reports import tables
-from ckprof.reports.exports import CsvFile, JunitFile
+from ckprof.reports.exports import CsvFile, JunitFile, refuse_to_replace
 from ckprof.reports.progress import ProgressLine
-from ckprof.reports.summary import print_counts, print_warnings
+from ckprof.reports.summary import UNTESTED, print_counts, print_warnings
 from ckprof.reports.terminal import Terminal, plural
 from ckprof.store.record_file import RecordWriter
 from ckprof.sweep.local import Outcomes
@@ -48,11 +48,15 @@ class Run:
         self._paths = {flag: Path(flags[flag]).expanduser() for flag in _FILES if flags[flag]}
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise UsageError("--out, --junit and --csv each need a file of their own")
+        inputs = [*flags.get("files", ()), *(Path(p) for t in tasks for _, p in t.settings.load)]
+        for flag, path in self._paths.items():
+            refuse_to_replace(path, flag, (each.expanduser() for each in inputs))
         self._out = self.err if self._json else Terminal()
         self._table: tables.ProblemTable | None = None
         self._counts: Counter[str] = Counter()
         self._resumed = self._unjudged = self._tested = self._not_shortlisted = 0
-        self._failed: list[Outcome] = []
+        self._troubled: list[Outcome] = []
+        self._warned: list[tuple[Task, str]] = []
         self._notices: dict[str, None] = {}
         self._target: Target | None = None
 
@@ -77,7 +81,8 @@ class Run:
         if not self._target and record.backend == "emulator" and task.settings.backend == "auto":
             self.err.paragraph("No NVIDIA GPU found: kernels are emulated, to check but not time.")
         self._target = Target.recorded(record.device)
-        self._counts[outcome.verdict] += 1
+        is_untested = outcome.verdict == "skipped" and record.untested
+        self._counts[UNTESTED if is_untested else outcome.verdict] += 1
         self._resumed += outcome.resumed
         self._unjudged += any(not each.applies_to(record) for each in task.requirements)
         for printout in outcome.printouts:
@@ -90,9 +95,12 @@ class Run:
         self._tested += len(record.tested)
         self._not_shortlisted += record.not_shortlisted
         self._notices |= dict.fromkeys(tables.notices(record))
-        if outcome.verdict == "failed":
-            self._failed.append(outcome)
-        if not self._json and outcome.verdict != "skipped":
+        self._warned += ((task, warning) for warning in outcome.warnings)
+        if outcome.verdict == "skipped" and not is_untested:
+            return
+        if record.failures or outcome.unmet or record.untested or not record.tested:
+            self._troubled.append(outcome)
+        if not self._json:
             self._table = self._table or tables.ProblemTable(self._out, self.tasks, record)
             self._table.add(outcome)
             if self._verbose:
@@ -109,19 +117,16 @@ class Run:
             out.paragraph(notice)
         if self._not_shortlisted:
             out.paragraph(tables.shortlist_notice(self._tested, self._not_shortlisted))
-        for outcome in self._failed:
-            label = outcome.task.title
-            out.paragraph(
-                label if outcome.record.tested else f"no instance supports {label}", "bold"
-            )
+        for outcome in self._troubled:
+            label, supported = outcome.task.title, outcome.record.tested or outcome.record.untested
+            out.paragraph(label if supported else f"no instance supports {label}", "bold")
             tables.print_failures(out, outcome, verbose=self._verbose)
         if self._unjudged:
             why = "it is for another GPU, or timing is off"
             out.paragraph(f"a `require` was left out on {plural(self._unjudged, 'problem')}: {why}")
         if self._resumed:
             out.paragraph(f"resumed: {plural(self._resumed, 'problem')} already on record")
-        if len(self.tasks) > 1 or self._json:
-            print_warnings(out, self.tasks)
+        print_warnings(out, self._warned)
         if len(self.tasks) > 1 or self._omissions.cases:
             print_counts(out, counts, self._omissions)
         return 1 if counts["failed"] else 0

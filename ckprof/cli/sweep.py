@@ -139,7 +139,7 @@ def _list(tasks: Sequence[Task], omissions: Omissions) -> None:
     print_table(
         out, [Column(title, right=title not in ("problem", "tags")) for title in titles], rows
     )
-    print_warnings(out, tasks)
+    print_warnings(out, ((task, text) for task in tasks if (text := task.problem.warning)))
     if omissions.cases:
         out.paragraph(
             ", ".join(f"{count:,} {tag}" for tag, count in _tags(tasks, omissions).items())

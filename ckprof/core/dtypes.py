@@ -101,11 +101,11 @@ _FORMATS = {
     DType.FP64: _Format(
         "float64", "u64", 8, "f64 double float64 f64_r", 53, sys.float_info.max, 5e-324
     ),
-    DType.UINT8: _Format("uint8", "u8", 1, "u8 byte"),
+    DType.UINT8: _Format("uint8", "u8", 1, "u8 byte", 24, 255, 1),
     DType.INT8: _Format("int8", "i8", 1, "i8 i8_r", 24, 127, 1),
-    DType.INT16: _Format("int16", "u16", 2, "i16"),
+    DType.INT16: _Format("int16", "u16", 2, "i16", 24, 2**15 - 1, 1),
     DType.INT32: _Format("int32", "int", 4, "i32 i32_r", 24, 2**31 - 1, 1),
-    DType.INT64: _Format("int64", "u64", 8, "i64"),
+    DType.INT64: _Format("int64", "u64", 8, "i64", 53, 2**63 - 1, 1),
     DType.COMPLEX64: _Format("complex64", "u64", 8, "c64 f32_c"),
     DType.COMPLEX128: _Format("complex128", "uint4", 16, "c128 f64_c"),
 }

@@ -30,6 +30,12 @@ def missing(error: ModuleNotFoundError) -> MachineError:
     )
 
 
+def out_of_memory(error: BaseException) -> MachineError:
+    return MachineError(
+        f"memory ran out ({error}); free some, raise any `ulimit -v`, or use a smaller problem"
+    )
+
+
 class Status(StrEnum):
     OK = "ok"
     WRONG = "wrong"
@@ -49,6 +55,13 @@ class InstanceError(Exception):
     def __init__(self, status: Status, reason: str) -> None:
         super().__init__(reason)
         self.status = status
+
+
+class Untested(InstanceError):
+    """It may well be right, but this machine cannot tell."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Status.UNSUPPORTED, reason)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import zlib
 from concurrent.futures import Executor
-from enum import StrEnum
+from enum import Enum, StrEnum
 
 import numpy as np
 
@@ -35,14 +35,52 @@ FILL = Choice(
 )
 
 
-def generate(tensor: Tensor, fill: Fill, seed: int, pool: Executor) -> Array:
+class Edge(Enum):
+    """A change to the drawn floats, which finds faults that ordinary data hides."""
+
+    LARGE = "scaled by 100"
+    TINY = "scaled by 1/100"
+    POSITIVE = "all positive"
+    NEGATIVE = "all negative"
+    FAR_NEGATIVE = "all far below zero"  # so far that an exponential underflows
+    ENDS = "weight in the first and last elements of each row"
+
+    def applied(self, values: Array, tensor: Tensor, first: int) -> Array:
+        match self:
+            case Edge.LARGE:
+                return values * 100
+            case Edge.TINY:
+                return values / 100
+            case Edge.POSITIVE:
+                return np.asarray(np.abs(values))
+            case Edge.NEGATIVE:
+                return np.asarray(-np.abs(values))
+            case Edge.FAR_NEGATIVE:
+                return np.asarray(-128 * (np.abs(values) + tensor.scale))
+            case Edge.ENDS:
+                columns = tensor.extents[2]
+                is_end = np.arange(first + 1, first + len(values) + 1) % columns < 2
+                return np.where(is_end, values + tensor.scale * (columns**0.5 + 8), values)
+
+
+def has_edges(tensor: Tensor) -> bool:
+    return tensor.is_read and tensor.content is not Content.BITS and not tensor.dtype.is_integer
+
+
+def generate(
+    tensor: Tensor, fill: Fill, seed: int, pool: Executor, edge: Edge | None = None
+) -> Array:
     values = np.empty(tensor.count, tensor.dtype.numpy)
 
     def draw_piece(first: int) -> None:
         random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode()), first])
         piece = values[first : first + _PIECE]
         own_fill = _fill_for(tensor.content, fill)
-        piece[:] = _fitted(_draw(tensor, own_fill, random, first, len(piece)), tensor, own_fill)
+        drawn = _draw(tensor, own_fill, random, first, len(piece))
+        if edge and has_edges(tensor):
+            drawn = edge.applied(drawn.astype(np.float32), tensor, first)
+        with np.errstate(over="ignore"):
+            piece[:] = _fitted(drawn, tensor, own_fill)
 
     list(pool.map(draw_piece, range(0, tensor.count, _PIECE)))
     return values.reshape(tensor.shape)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -67,7 +67,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     shared_bytes: int = 0
     cluster: int = 1  # blocks, along x
-    pdl: bool = False  # programmatic dependent launch: it waits for the kernel before it itself
+    pdl: bool = False  # programmatic dependent launch, under --pdl: it waits for the last kernel
 
     def exceeded_limit(self, target: Target) -> str | None:
         threads, shared_limit = math.prod(self.block), target.shared_bytes
@@ -138,6 +138,16 @@ class Plan:
     @property
     def kernels(self) -> list[Kernel]:
         return [launch.kernel for launch in self.launches]
+
+    def overlapping(self, pdl: bool) -> "Plan":
+        """Without `pdl`, each launch begins only when the one before it has ended."""
+        if pdl:
+            return self
+        steps, setup, collect = (
+            tuple(replace(step, pdl=False) if isinstance(step, Launch) else step for step in part)
+            for part in (self.steps, self.setup, self.collect)
+        )
+        return Plan(steps, setup, self.scratch, collect)
 
     @property
     def workspace(self) -> tuple[dict[str, int], int]:

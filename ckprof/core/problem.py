@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias, TypeVar
+from typing import ClassVar, Self, TypeAlias, TypeVar
 
 from ckprof.core.dtypes import Array
 from ckprof.core.fills import Fill
 from ckprof.core.options import Options
+from ckprof.core.plan import Plan
 from ckprof.core.record import Answer
 from ckprof.core.tensor import Tensor
 
@@ -19,8 +20,9 @@ class Sample:
     """The data that a reference is computed on."""
 
     inputs: Mapping[str, Array]
-    fill: Fill | None  # None when any input is the user's own
+    fill: Fill | None  # None when any input is the user's own, or at an edge
     bounds: frozenset[str] = frozenset([STANDARD])
+    at_edge: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,19 @@ Chunk: TypeAlias = Callable[[], Sequence[Expected]]
 
 
 @dataclass(frozen=True)
+class DeviceReference:
+    """The reference of a problem with one output, computed on the GPU.
+
+    The plan writes floats: the values to VALUES, and the errors to the name of each bound.
+    """
+
+    VALUES: ClassVar[str] = "expected values"
+
+    plan: Plan
+    spot_checks: Sequence[Chunk]  # the host's, which it has to match
+
+
+@dataclass(frozen=True)
 class Problem(Options, ABC):
     """Sizes and types; each field is a flag."""
 
@@ -48,6 +63,9 @@ class Problem(Options, ABC):
     @abstractmethod
     def reference(self, sample: Sample) -> Iterable[Chunk]:
         """Independent pieces of work that together give every output element, in float64."""
+
+    def device_reference(self, sample: Sample) -> DeviceReference | None:
+        return None
 
     @property
     def criteria(self) -> object:
@@ -67,6 +85,10 @@ class Problem(Options, ABC):
         """A generated input, made fit for the problem."""
         return drawn
 
+    def notices(self, drawn: Mapping[str, Array]) -> Iterable[str]:
+        """What a person may not expect of the generated inputs, or of the check."""
+        return ()
+
     def check_loaded(self, loaded: Mapping[str, Array]) -> None:
         """Raises UsageError for a user's tensor that the op cannot take."""
 
@@ -78,6 +100,11 @@ class Problem(Options, ABC):
     def flops(self) -> int:
         """Zero where the work is bound by bandwidth and no rate is printed."""
         return 0
+
+    @property
+    def tensor_core_rate(self) -> float:
+        """The most that its flops can reach, over the peak on dense 16-bit operands."""
+        return 2 if any(tensor.dtype.size == 1 for tensor in self.tensors()) else 1
 
     @property
     def bytes(self) -> int:
@@ -95,6 +122,10 @@ class Problem(Options, ABC):
         return not any(tensor.count for tensor in self.tensors() if tensor.is_written)
 
     @property
+    def works_in_place(self) -> bool:
+        return any(tensor.is_read and tensor.is_written for tensor in self.tensors())
+
+    @property
     def needs_exact_pass(self) -> bool:
         """Whether the bound is too wide to trust without a second check on small integers."""
         return False
@@ -102,6 +133,10 @@ class Problem(Options, ABC):
     def reduced(self) -> Self:
         """A shape that the emulator can afford and the same instances support."""
         return self
+
+    def reduced_for_edges(self) -> Self:
+        """A shape at which several more draws cost little."""
+        return self.reduced()
 
     @property
     def label(self) -> str:

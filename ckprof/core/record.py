@@ -1,14 +1,18 @@
 """What profiling one problem found: the one thing that tables, files and gates are made from."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from ckprof.core.errors import Status
 
 FORMAT = 1
-BUSY = "warning: another process was using the GPU, so times may be too long; see nvidia-smi"
+MAIN, SECOND, EXACT = "the main draw", "a second draw", "small integers"  # the draws that decide
+BUSY = "another process was using the GPU, so times may be too long; see nvidia-smi"
+
+_ABSENT_IF_EMPTY = {"checked_problem", "not_shortlisted", "case", "answer", "busy", "untested"}
+_ABSENT_IF_EMPTY |= {"warnings", "notices", "gpu_reference"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,8 @@ class Result:
     source: str | None = None  # its fingerprint: a hash of all that decided this result
     status: Status
     reason: str | None = None
+    untested: bool = False  # it is `unsupported` only because this machine cannot run it
+    warnings: tuple[str, ...] = ()
     error: float | None = None  # the worst element's error over its bound
     frobenius: float | None = None  # the relative error of the whole, under --norm-check
     time_us: float | None = None
@@ -52,7 +58,7 @@ def problem_key(op: str, problem: Mapping[str, Any]) -> str:
     return json.dumps([op, problem], sort_keys=True)
 
 
-def fastest(results: "tuple[Result, ...] | list[Result]") -> Result | None:
+def fastest(results: Iterable[Result]) -> Result | None:
     timed = (result for result in results if result.time_us is not None)
     return min(timed, key=lambda result: result.time_us or 0, default=None)
 
@@ -73,6 +79,9 @@ class Record:
     case: Mapping[str, Any] | None = None  # where in a sweep it came from
     answer: Answer | None = None  # where the problem is a question
     busy: bool = False  # another process was using the GPU, so the times may be too long
+    warnings: tuple[str, ...] = ()  # of the problem as a whole
+    notices: tuple[str, ...] = ()
+    gpu_reference: tuple[str, ...] = ()  # the draws whose reference was computed on the GPU
 
     @property
     def variant(self) -> str | None:
@@ -99,6 +108,21 @@ class Record:
     def failures(self) -> list[Result]:
         return [result for result in self.instances if result.status.failed]
 
+    @property
+    def untested(self) -> list[Result]:
+        return [result for result in self.instances if result.untested]
+
+    def warnings_of(self, results: Iterable[Result] | None = None) -> list[str]:
+        """Its own, and those of `results`, by default all. Alike ones are told once."""
+        alike: dict[str, list[str]] = {}
+        for result in (*self.instances, *self.baselines) if results is None else results:
+            for warning in result.warnings:
+                alike.setdefault(warning.partition(":")[0], []).append(f"{result.name}: {warning}")
+        lines = [BUSY, *self.warnings] if self.busy else [*self.warnings]
+        for first, *others in alike.values():
+            lines.append(f"{first} (and {len(others):,} more like it)" if others else first)
+        return lines
+
     def speedup(self, baseline: Result | None) -> float | None:
         """How many times faster than `baseline` the best instance is."""
         best = self.best
@@ -109,8 +133,9 @@ class Record:
     def to_json(self) -> str:
         fields = {"format": FORMAT, **vars(self), "best": self.best and self.best.name}
         for key in ("instances", "baselines"):
-            fields[key] = [vars(result) for result in fields.pop(key)]
-        for key in ("checked_problem", "not_shortlisted", "case", "answer", "busy"):
-            if not fields[key]:
-                del fields[key]
-        return json.dumps(fields, allow_nan=False, separators=(",", ":"))
+            fields[key] = [_stored(vars(result)) for result in fields.pop(key)]
+        return json.dumps(_stored(fields), allow_nan=False, separators=(",", ":"))
+
+
+def _stored(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value or key not in _ABSENT_IF_EMPTY}

@@ -11,8 +11,9 @@ from ckprof.core.values import Assignment, Choice, Duration, Integer, Mask, Real
 
 # These change neither what is run nor what is measured, so records leave them out.
 _UNRECORDED = {"param_mask", "backend", "device", "arch", "save", "dump", "log"}
+_UNRECORDED |= {"strict", "allow_untested"}
 # Those that came after the first release. At their defaults, they are no part of a winner's key.
-_ADDED = {"all"}
+_ADDED = {"all", "pdl", "edge_draws", "host_reference"}
 OWN_PREFIX = "ckprof_"
 
 
@@ -53,6 +54,10 @@ class Settings(Options):
 
     verify: bool = option(True, Switch(), "Check every output element against the reference.")
     verify_repeat: int = option(1, Integer(1), "Check N times, to hunt an intermittent failure.")
+    edge_draws: bool = option(True, Switch(), "Also try large, tiny and lopsided data, and warn.")
+    host_reference: bool = option(False, Switch(), "Never compute a reference on the GPU.")
+    strict: bool = option(False, Switch(), "Exit 1 on any warning.")
+    allow_untested: bool = option(False, Switch(), "Skip what cannot be tested here; else exit 1.")
     norm_check: bool = option(False, Switch(), "Also report the relative Frobenius error.")
     timeout: float = option(60.0, Real(0.001, 1e6), "Seconds that one instance may run for.")
     fail_fast: bool = option(False, Switch(), "Stop at the first failure.")
@@ -68,6 +73,7 @@ class Settings(Options):
         None, Integer(1, 100_000), "Launches in each timed burst.  [default: about 1 ms]"
     )
     sustained: bool = option(False, Switch(), "Time long bursts with no rest, at the power limit.")
+    pdl: bool = option(False, Switch(), "Let launches overlap: programmatic dependent launch.")
 
     debug: bool = option(False, Switch(), "One launch in this process, for sanitizers and ncu.")
     dump: str | None = option(None, Text("DIR"), "Write each instance's source, PTX and cubin.")
@@ -96,6 +102,11 @@ class Settings(Options):
     def runs(self, baseline: Baseline[Any]) -> bool:
         asked = baseline.asked_by is None or baseline.asked_by in self.baseline
         return self.baselines and asked
+
+    @property
+    def checks_further(self) -> bool:
+        """Than on one draw, in one launch."""
+        return self.verify and not self.debug
 
     @property
     def filters_instances(self) -> bool:

@@ -9,7 +9,7 @@ from ckprof.core.problem import Problem
 from ckprof.core.requirement import Requirement
 from ckprof.core.settings import Settings
 
-_CHANGE_THE_CHECK = ("full_size", "init", "seed", "load", "verify_repeat", "timeout")
+_CHANGE_THE_CHECK = ("full_size", "init", "seed", "load", "verify_repeat", "timeout", "pdl")
 
 SKIPPED, REFUSED = "skipped", "refused as expected"
 

@@ -39,6 +39,7 @@ class Tensor:
     offset: int = 0  # elements between an aligned address and the first
     exact: bool = False  # an output that is compared bit for bit
     two_valued: bool = False  # an output with a step, near which either side is right
+    trivial: bool = False  # an output that may be zero, or equal an input, by its definition
 
     @property
     def is_read(self) -> bool:

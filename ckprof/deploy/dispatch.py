@@ -35,6 +35,7 @@ class _Verified:
     instance: Instance[Any]
     binaries: Mapping[Kernel, Binary]
     won: Problem | None = None
+    pdl: bool = False
 
 
 class Dispatch:
@@ -43,7 +44,7 @@ class Dispatch:
         self._tuner, self._target, self._turn = tuner, tuner.machine.target, threading.Lock()
         self.winners, self.size = winners, _varying_size([each.problem for each in winners])
         self._verified = [
-            replace(self._compiled(each.instance, each.problem), won=each.problem)
+            replace(self._compiled(each.instance, each.problem), won=each.problem, pdl=each.pdl)
             for each in winners
         ]
         if self.size:
@@ -64,7 +65,8 @@ class Dispatch:
         chosen = min(serving, key=lambda each: self._distance(each, problem))
         if self._distance(chosen, problem) > _NEAR:
             chosen = min([chosen, *serving], key=lambda each: self._cost(each.instance, problem))
-        return chosen.instance.planned(problem, self._target), chosen.binaries
+        plan = chosen.instance.planned(problem, self._target)
+        return plan.overlapping(self._tuner.settings.pdl or chosen.pdl), chosen.binaries
 
     def _fill_reserve(self, tuned: Sequence[int]) -> None:
         """Ranks instances beside the largest size and far past it; checks beside the smallest."""

@@ -1,5 +1,7 @@
 """A plan as one CUDA C++ file that needs nothing of ckprof."""
 
+import ctypes
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ckprof import compilers
 from ckprof.compilers.sources import kernel_text
 from ckprof.core.errors import InstanceError, UsageError
 from ckprof.core.plan import Copy, HostCall, Kernel, Launch, Memset, Plan, Pointer, Step, TensorMap
-from ckprof.core.target import Target
+from ckprof.core.target import DEFAULT_ARCH, Target
 from ckprof.core.tensor import Tensor
 from ckprof.deploy.tuner import Winner
 from ckprof.version import __version__
@@ -27,12 +30,27 @@ _HOPPER_ALONE = """\
 #endif
 """
 _SETUP_NOTE = "\n// Each call first compresses the sparse operand."
+_TAKEN = "main std run put once buffers random normal workspace Buffer restrict"  # the template's
 _C_TYPES = {"f4": "float", "f8": "double", "b1": "bool"}
+
+
+def is_free_name(name: str) -> bool:
+    """The compiler knows the keywords and CUDA's names, and the loader those of the C library."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in _TAKEN.split():
+        return False
+    probe = f'__device__ int {name};\nextern "C" __global__ void ckprof_() {{ {name} = 1; }}\n'
+    try:
+        compilers.build(
+            Kernel(Path(os.devnull), "ckprof_", foreign=True, suffix=probe), DEFAULT_ARCH
+        )
+    except InstanceError:
+        return False
+    return not hasattr(ctypes.CDLL("libc.so.6"), name) and not re.match("cu(da)?[A-Z]", name)
 
 
 def exported(op: str, winner: Winner, target: Target, function: str, file: str) -> str:
     try:
-        plan = winner.instance.planned(winner.problem, target)
+        plan = winner.instance.planned(winner.problem, target).overlapping(winner.pdl)
         texts = {kernel: kernel_text(kernel) for kernel in plan.kernels}
     except InstanceError as error:
         raise UsageError(str(error)) from None

@@ -12,7 +12,7 @@ from ckprof.core.instance import Instance
 from ckprof.core.op import Op
 from ckprof.core.outcome import Outcome
 from ckprof.core.problem import Problem
-from ckprof.core.record import BUSY, Record, Result
+from ckprof.core.record import Record, Result
 from ckprof.core.settings import Settings
 from ckprof.core.target import Machine
 from ckprof.core.task import Task
@@ -27,12 +27,22 @@ class Winner:
     instance: Instance[Any]
     time_us: float | None = None  # None where it was named or emulated, not measured
     emulated: bool = False  # as it is today, it has passed on the emulator alone
+    pdl: bool = False  # it was timed with its launches overlapping
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, op: Op[Any], record: Record, result: Result) -> "Winner":
         instance, problem = op.instance(result.name), op.problem.of(**record.problem)
         assert instance
-        return cls(problem, instance, result.time_us, record.backend == "emulator")
+        emulated, pdl = record.backend == "emulator", record.settings["pdl"] is True
+        warnings = tuple(record.warnings_of([result]))
+        return cls(problem, instance, result.time_us, emulated, pdl, warnings)
+
+    def heed_warnings(self, op: Op[Any], settings: Settings, notify: Callable[[str], None]) -> None:
+        for warning in self.warnings:
+            if settings.strict:
+                raise CkprofError(f"{op.name} {self.problem.label} fails under strict: {warning}")
+            notify(f"{op.name} {self.problem.label}: warning: {warning}")
 
 
 class Tuner:
@@ -64,9 +74,7 @@ class Tuner:
             )
         for complaint in outcome.complaints:
             self.notify(f"{outcome.task.label}: {complaint}")
-        if record.busy:
-            self.notify(f"{outcome.task.label}: {BUSY}")
-        else:
+        if not record.busy:
             self._remember(problem, self.settings, record)
         return Winner.of(self.op, *ranking(self.op, [record], self.machine.target)[0])
 
@@ -108,7 +116,7 @@ class Tuner:
         raise Unusable(news)
 
     def _run(self, problem: Problem, settings: Settings) -> Outcome:
-        return self.profiler.run(Task(0, self.op, problem, settings))
+        return self.profiler.run(Task(0, self.op, problem, replace(settings, strict=False)))
 
     def _key(self, problem: Problem, settings: Settings) -> tuple[str, ...]:
         space = self.op.space and self.op.space.axes  # a new value deserves a new tuning

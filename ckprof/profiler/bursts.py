@@ -1,6 +1,7 @@
 """One timed burst of a plan: a graph over rotating sets of buffers."""
 
 import time
+from collections.abc import Iterator
 
 from ckprof.backends.base import Timer
 from ckprof.core.plan import Plan, ceil_div
@@ -17,17 +18,46 @@ _BURST_SECONDS = 1e-3  # long enough for the events' resolution, too short to re
 _SUSTAINED_SECONDS = 0.1
 _MOST_REST = 2e-3
 _LOW_POWER_BYTES = 1 << 20  # a smaller problem leaves most of the GPU idle, and needs no rest
+_IN_PLACE_BYTES = 4 << 30  # in all sets; a burst over so many is long enough
 
 
 def sets_wanted(problem: Problem, target: Target, settings: Settings) -> int:
     """Enough that a set has left the L2 by its next turn."""
     if settings.cache == "hot":
         return 1
-    return min(_MOST_SETS, 2 + 2 * target.l2_bytes // _touched_bytes(problem))
+    sets = min(_MOST_SETS, 2 + 2 * target.l2_bytes // _touched_bytes(problem))
+    if problem.works_in_place:  # a burst then has as many launches as there are sets
+        return max(sets, min(_LEAST_FLUSHED, _IN_PLACE_BYTES // _touched_bytes(problem)))
+    return sets
+
+
+def unrestored_by(problem: Problem, settings: Settings) -> str | None:
+    """The flag that leaves no chance to restore in-place tensors between two launches."""
+    if not problem.works_in_place:
+        return None
+    if settings.sustained:
+        return "--sustained"
+    return "--cache hot" if settings.cache == "hot" and settings.repeat != 1 else None
+
+
+def past_peak(
+    problem: Problem, seconds: float, target: Target, settings: Settings
+) -> Iterator[str]:
+    gbps, tflops = problem.bytes / seconds / 1e9, problem.flops / seconds / 1e12
+    if settings.cache == "cold" and gbps > target.peak_gbps:
+        yield (
+            f"its time beats the memory's peak: {gbps:,.0f} GB/s against {target.peak_gbps:,.0f}, "
+            "so it skips work, or moves fewer `bytes` than are counted"
+        )
+    if tflops > (peak := target.peak_tflops * problem.tensor_core_rate):
+        yield (
+            f"its time beats the tensor cores' peak: {tflops:,.0f} TFLOPS against {peak:,.0f}, "
+            "so it skips work, or does fewer `flops` than are counted"
+        )
 
 
 def _touched_bytes(problem: Problem) -> int:
-    return min(problem.bytes, sum(tensor.nbytes for tensor in problem.tensors()))
+    return max(1, min(problem.bytes, sum(tensor.nbytes for tensor in problem.tensors())))
 
 
 class Burst:
@@ -37,8 +67,12 @@ class Burst:
         sets = workload.sets
         self._runs = workload.bind(plan, sets)
         rotation = sets * _touched_bytes(workload.problem)
-        self._flush = settings.cache == "cold" and (sets == 1 or rotation <= 2 * target.l2_bytes)
+        problem = workload.problem
+        self._restores = problem.works_in_place and not unrestored_by(problem, settings)
+        stays_in_l2 = self._restores or sets == 1 or rotation <= 2 * target.l2_bytes
+        self._flush = settings.cache == "cold" and stays_in_l2
         self._rests = not settings.sustained and workload.problem.bytes > _LOW_POWER_BYTES
+        workload.restore()
         with watch():
             for call in self._runs.setup:
                 call()
@@ -56,21 +90,26 @@ class Burst:
         self._graph = timer.capture(list(self._runs.steps[:sets]) * laps)
         if settings.warmup:
             with watch():
-                timer.seconds([self._graph] * ceil_div(settings.warmup, self._launches))
+                self._seconds(ceil_div(settings.warmup, self._launches))
 
     def seconds_a_launch(self) -> float:
-        if self._flush:
-            seconds = sum(
-                self._timer.seconds([self._graph], flush=True) for _ in range(self._replays)
-            )
-        else:
-            seconds = self._timer.seconds([self._graph] * self._replays)
+        seconds = self._seconds(self._replays)
         if self._rests and seconds > _BURST_SECONDS / 2:
             time.sleep(min(seconds, _MOST_REST))
         return seconds / (self._launches * self._replays)
 
+    def _seconds(self, replays: int) -> float:
+        stretches = [1] * replays if self._flush or self._restores else [replays]
+        seconds = 0.0
+        for count in stretches:
+            self._workload.restore_all_sets()
+            seconds += self._timer.seconds([self._graph] * count, flush=self._flush)
+        return seconds
+
     def check(self, bound: str) -> Verdict:
         """Of the very graph that was timed, unless it would update its inputs more than once."""
-        once = self._workload.works_in_place and self._launches > self._workload.sets
+        workload = self._workload
+        once = workload.problem.works_in_place and self._launches > workload.sets
+        workload.restore_all_sets()
         calls = self._runs.steps[:1] if once else [self._graph]
-        return self._workload.trial(calls, self._runs, bound)
+        return workload.trial(calls, self._runs, bound, workload.draws[0])

@@ -32,7 +32,7 @@ def instances(job: Job, target: Target) -> Iterator[Candidate]:
     for instance, index, _ in job.entries:
         result = Result(index=index, name=instance.name, params=instance.params, status=Status.OK)
         try:
-            plan = instance.planned(job.problem, target)
+            plan = instance.planned(job.problem, target).overlapping(job.settings.pdl)
         except InstanceError as error:  # at a reduced size alone
             plan, result = Plan(()), result.failing(error.status, str(error))
         yield Candidate(Key(instance.name), result, job.problem, plan)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ckprof.core.fills import Edge
 from ckprof.core.op import Baseline
 from ckprof.core.plan import Kernel
 from ckprof.core.problem import Problem
@@ -24,6 +25,7 @@ class Job:
     baselines: tuple[Baseline[Any], ...]
     settings: Settings
     settled: Mapping[Key, Result] = field(default_factory=dict)  # by a worker before this one
+    edge: Edge | None = None  # the one draw to check on
     has_sequel: bool = False  # the next job has the same problem, and may use this one's data
     upcoming: tuple[Kernel, ...] = ()  # of later jobs, to compile meanwhile
 
@@ -48,10 +50,17 @@ class Settled(NamedTuple):
     result: Result
 
 
+class Note(NamedTuple):
+    """A line for one of the record's lists."""
+
+    key: Literal["warnings", "notices", "gpu_reference"]
+    text: str
+
+
 class Finished(NamedTuple):
     whole: bool  # else a fault has broken the worker, and another has to go on
     busy: bool  # another process had a share of the GPU when timing began
 
 
 # Text is for --log, and None says that no candidate is running any more.
-Event: TypeAlias = Progress | Running | Settled | Finished | str | None
+Event: TypeAlias = Progress | Running | Settled | Note | Finished | str | None

@@ -13,23 +13,24 @@ from ckprof.backends import open_backend
 from ckprof.backends.base import Timer
 from ckprof.compilers import sources
 from ckprof.compilers.base import Binary
-from ckprof.core.errors import CkprofError, InstanceError, Status
-from ckprof.core.fills import Fill
+from ckprof.core.errors import CkprofError, InstanceError, Status, Untested, UsageError
 from ckprof.core.plan import Kernel
 from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.settings import Settings
 from ckprof.profiler import candidates, files
-from ckprof.profiler.bursts import Burst, sets_wanted
+from ckprof.profiler.bursts import Burst, past_peak, sets_wanted, unrestored_by
 from ckprof.profiler.candidates import Candidate
 from ckprof.profiler.check import checker
 from ckprof.profiler.check.checker import Verdict
-from ckprof.profiler.events import Event, Finished, Job, Progress, Running, Settled
+from ckprof.profiler.check.draw import Draw
+from ckprof.profiler.check.reference import NotFinite
+from ckprof.profiler.events import Event, Finished, Job, Note, Progress, Running, Settled
 from ckprof.profiler.rounds import race
-from ckprof.profiler.workload import Workload
+from ckprof.profiler.workload import Runs, Workload
 
 
 class _Stop(Exception):
-    """The job ends early: under --fail-fast, or as a fault has broken the device."""
+    """The job ends early: by --fail-fast, a broken device, or an edge with no reference."""
 
 
 class Loop:
@@ -93,12 +94,23 @@ class Loop:
         self.backend.attach_thread()
         baselines = self._pool.submit(lambda: list(candidates.baselines(job, target)))
         self.emit(Progress("reference"))
-        self.workload(job.problem)
+        self.prepare()
         self.enter(baselines.result())
         self.verify()
         if self.timer:
             self.time(self.timer)
         self.show_best()
+
+    def prepare(self) -> None:
+        try:
+            workload = self.workload(self.job.problem)
+        except (NotFinite, UsageError):
+            if self.job.edge:  # the user's own functions may refuse such data
+                raise _Stop from None
+            raise
+        if not self.job.edge:
+            for note in workload.notes():
+                self.emit(note)
 
     def enter(self, newcomers: Iterable[Candidate]) -> None:
         for candidate in newcomers:
@@ -121,20 +133,21 @@ class Loop:
 
     def verify(self) -> None:
         waiting = [c for c in self.candidates if c.is_ok and c.key not in self.job.settled]
-        problem, settings = self.job.problem, self.settings
-        exact = None
-        if problem.needs_exact_pass and settings.verify and not settings.debug:
-            exact = self.new_workload(problem, Fill.EXACT, sets=1)
+        stage = f"edge draw: {self.job.edge.value}" if self.job.edge else "compiling and checking"
         for done, candidate in enumerate(waiting):
-            self.emit(Progress("compiling and checking", done, len(waiting)))
+            self.emit(Progress(stage, done, len(waiting)))
             with self.blame(candidate):
                 self.compile(candidate)
-                self.check(candidate, self.workload(candidate.problem), settings.verify_repeat)
-                if settings.norm_check:
-                    whole = self.workload(candidate.problem).frobenius()
-                    candidate.result = replace(candidate.result, frobenius=whole)
-                if exact and candidate.problem == problem:
-                    self.check(candidate, exact, context="on small integers, ")
+                workload = self.workload(candidate.problem)
+                runs, (main, *further) = workload.bind(candidate.plan), workload.draws
+                repeats = self.settings.verify_repeat
+                for repeat in range(repeats):
+                    when = f"in run {repeat + 1} of {repeats}, " if repeat else ""
+                    self.check(candidate, runs, main, when)
+                if self.settings.norm_check:
+                    candidate.result = replace(candidate.result, frobenius=workload.frobenius())
+                for draw in further:
+                    self.check(candidate, runs, draw, f"on {draw.name}, ")
                 self.settle(candidate)
 
     def compile(self, candidate: Candidate) -> None:
@@ -146,14 +159,10 @@ class Loop:
             if self.settings.dump:
                 files.dump(self.settings.dump, candidate.key.name, candidate.plan.kernels, compiled)
 
-    def check(
-        self, candidate: Candidate, workload: Workload, repeats: int = 1, context: str = ""
-    ) -> None:
-        runs = workload.bind(candidate.plan)
-        for repeat in range(repeats):
-            when = f"in run {repeat + 1} of {repeats}, " if repeat else context
-            verdict = workload.trial([*runs.setup, *runs.steps], runs, candidate.bound)
-            self.judge(candidate, workload, verdict, when)
+    def check(self, candidate: Candidate, runs: Runs, draw: Draw, when: str) -> None:
+        workload = self.workload(candidate.problem)
+        verdict = workload.trial([*runs.setup, *runs.steps], runs, candidate.bound, draw)
+        self.judge(candidate, workload, verdict, when)
 
     def judge(self, candidate: Candidate, workload: Workload, verdict: Verdict, when: str) -> None:
         errors = [error for error in (candidate.result.error, verdict.error) if error is not None]
@@ -166,24 +175,28 @@ class Loop:
 
     def workload(self, problem: Problem) -> Workload:
         if problem not in self._workloads:
-            sets = sets_wanted(problem, self.backend.target, self.settings) if self.timer else 1
-            self._workloads[problem] = self.new_workload(problem, self.settings.init, sets)
+            self._workloads[problem] = self.new_workload(problem)
         return self._workloads[problem]
 
-    def new_workload(self, problem: Problem, fill: Fill, sets: int) -> Workload:
-        settings, bounds = self.settings, frozenset([STANDARD])
-        if problem == self.job.problem:
-            bounds = bounds.union(*(b.bounds(problem) for b in self.job.baselines if b.bounds))
-        else:
+    def new_workload(self, problem: Problem) -> Workload:
+        job, settings, bounds = self.job, self.settings, frozenset([STANDARD])
+        sets = sets_wanted(problem, self.backend.target, settings) if self.timer else 1
+        further = problem == job.problem and settings.checks_further and not job.edge
+        if problem == job.problem:
+            bounds = bounds.union(*(b.bounds(problem) for b in job.baselines if b.bounds))
+        else:  # a baseline's own
             settings = replace(settings, load=())
-        settings = replace(settings, init=fill)
-        return Workload(self.backend, self._pool, self.watch, problem, settings, bounds, sets)
+        means = self.backend, self._pool, self.watch
+        return Workload(*means, problem, settings, bounds, sets, job.edge, further=further)
 
     # ---- Time
 
     def time(self, timer: Timer) -> None:
         self.emit(Progress("timing"))
         self.busy = timer.is_shared()
+        if flag := unrestored_by(self.job.problem, self.settings):
+            cause = "timed launches find their in-place tensors as the launch before left them"
+            self.emit(Note("warnings", f"under {flag}, {cause}"))
         bursts: dict[Candidate, Burst] = {}
         for candidate in [c for c in self.candidates if c.is_ok]:
             with self.blame(candidate):
@@ -211,6 +224,7 @@ class Loop:
                     rounds=rounds,
                     gbps=float(f"{problem.bytes / seconds / 1e9:.6g}"),
                     tflops=float(f"{problem.flops / seconds / 1e12:.6g}") or None,
+                    warnings=tuple(past_peak(problem, seconds, self.backend.target, self.settings)),
                 )
 
     # ---- --save and --log
@@ -222,8 +236,8 @@ class Loop:
         best = min(passed, key=lambda c: c.result.time_us or 0)
         workload = self.workload(self.job.problem)
         with self.blame(best):
-            if len(self.candidates) > 1 or self.timer:  # else its outputs are still there
-                self.check(best, workload)
+            if len(self.candidates) > 1 or not self.settings.debug:  # which has one launch alone
+                self.check(best, workload.bind(best.plan), workload.draws[0], "")
             self.show(workload)
 
     def show(self, workload: Workload) -> None:
@@ -249,7 +263,7 @@ class Loop:
             yield
         except InstanceError as error:
             candidate.result = candidate.result.failing(error.status, str(error))
-            self.settle(candidate)
+            self.settle(candidate, untested=isinstance(error, Untested))
             fails_fast = self.settings.fail_fast and candidate.is_instance and error.status.failed
             if fails_fast or self.backend.broken:
                 raise _Stop from None

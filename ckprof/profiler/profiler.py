@@ -21,7 +21,8 @@ from ckprof.core.target import Machine
 from ckprof.core.task import Task
 from ckprof.profiler import files
 from ckprof.profiler.check.buffers import footprint
-from ckprof.profiler.events import Finished, Job, Key, Progress, Running, Settled
+from ckprof.profiler.check.edges import with_edge_warnings
+from ckprof.profiler.events import Finished, Job, Key, Note, Progress, Running, Settled
 from ckprof.profiler.search import search
 from ckprof.profiler.selection import Entry, chosen_for, shortlist
 from ckprof.profiler.worker import InProcess, Worker, WorkerDied
@@ -45,6 +46,7 @@ class Profiler:
         self._worker: Worker | InProcess | None = None
         self._upcoming: list[Kernel] = []
         self._printouts: list[str] = []
+        self._notes: dict[Note, None] = {}
         self._busy = False
         if settings:
             self.open(settings)
@@ -117,7 +119,7 @@ class Profiler:
         checked = problem if whole else problem.reduced()
         baselines = tuple(filter(settings.runs, op.baselines))
         job = Job(checked, (), baselines, settings, upcoming=tuple(self._upcoming))
-        self._upcoming, self._printouts, self._busy = [], [], False
+        self._upcoming, self._printouts, self._notes, self._busy = [], [], {}, False
         if settings.budget and op.space:
             entries, results = search(op, problem, target, job, self._run)
             chosen = entries
@@ -126,6 +128,10 @@ class Profiler:
             entries = shortlist(chosen, problem, target, settings)
             supported = tuple(entry for entry in entries if not entry.reason)
             results = self._run(replace(job, entries=supported)) if supported else {}
+        ran = replace(job, entries=tuple(entries))
+        results = with_edge_warnings(ran, results, target, self._run_once)
+        if checked != problem:
+            results = {key: _at_reduced_size(r, checked) for key, r in results.items()}
         return Record(
             op=op.name,
             problem=problem.values(),
@@ -144,8 +150,14 @@ class Profiler:
             not_shortlisted=len(chosen) - len(entries),
             baselines=tuple(filter(None, (_baseline_result(b.name, results) for b in baselines))),
             busy=self._busy,
+            warnings=self._noted("warnings"),
+            notices=self._noted("notices"),
+            gpu_reference=self._noted("gpu_reference"),
             answer=problem.answer(lambda: files.load_inputs(problem, dict(settings.load))),
         )
+
+    def _noted(self, key: str) -> tuple[str, ...]:
+        return tuple(note.text for note in self._notes if note.key == key)
 
     def _start(self) -> Worker | InProcess:
         self._worker = (InProcess if self._opened_with.debug else Worker)(self._opened_with)
@@ -167,19 +179,27 @@ class Profiler:
         hashes = {Key(entry.instance.name): fingerprint(entry.instance) for entry in job.entries}
         results: dict[Key, Result] = {}
         while True:
-            finished = False
-            try:
-                finished = self._attempt(replace(job, settled=dict(results)), results)
-            finally:
-                if not finished:
-                    self.close()
+            finished = self._attempt(replace(job, settled=dict(results)), results)
             failed = any(key.variant is None and r.status.failed for key, r in results.items())
             # Under --debug the broken device is this process's own.
             if finished or job.settings.debug or (failed and job.settings.fail_fast):
                 return {key: replace(r, source=hashes.get(key)) for key, r in results.items()}
 
+    def _run_once(self, job: Job) -> dict[Key, Result]:
+        self._attempt(job, results := dict[Key, Result]())
+        return results
+
     def _attempt(self, job: Job, results: dict[Key, Result]) -> bool:
         """Adds to `results` until the job is finished or the worker is lost."""
+        finished = False
+        try:
+            finished = self._follow(job, results)
+        finally:
+            if not finished:
+                self.close()
+        return finished
+
+    def _follow(self, job: Job, results: dict[Key, Result]) -> bool:
         worker, running, limit = self._worker or self._start(), None, job.settings.timeout
         try:
             worker.send(job)
@@ -191,6 +211,8 @@ class Profiler:
                         results[key] = result
                     case Progress() if self._on_progress:
                         self._on_progress(event)
+                    case Note():
+                        self._notes[event] = None
                     case str(text):
                         self._printouts.append(text)
                     case Finished(whole, busy):
@@ -210,6 +232,13 @@ def _raising(message: Any) -> Any:
     if isinstance(message, CkprofError):
         raise message
     return message
+
+
+def _at_reduced_size(result: Result, checked: Problem) -> Result:
+    if result.status in (Status.OK, Status.UNSUPPORTED, Status.COMPILE_ERROR):
+        return result
+    size = f"that was at the reduced size {checked.label}, and --full-size runs all of it"
+    return replace(result, reason=f"{result.reason}; {size}")
 
 
 def _instance_results(entries: Iterable[Entry], results: dict[Key, Result]) -> Iterator[Result]:

@@ -18,12 +18,13 @@ from typing import Any
 
 import cloudpickle
 
-from ckprof.core.errors import CkprofError, MachineError, UsageError, missing
+from ckprof.core.errors import CkprofError, UsageError, missing, out_of_memory
 from ckprof.core.settings import Settings
 
 # The reference's threads free and allocate large arrays in turn. Left to itself, malloc hands
 # each back to the kernel, and the page faults take longer than the arithmetic.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TOP_PAD_": str(64 << 20)}
+_NO_MEMORY = re.compile("(?i)out.of.memory|allocate memory|start new thread|failed to map")
 
 
 class WorkerDied(Exception):
@@ -125,8 +126,8 @@ def _serve(connection: Connection) -> None:
         send(missing(error))
     except Exception as error:
         # Code, graphs and libraries take memory too, and each fails in its own way.
-        if isinstance(error, MemoryError) or re.search("(?i)out.of.memory", str(error)):
-            send(MachineError(f"memory ran out ({error}); free some, or use a smaller problem"))
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+            send(out_of_memory(error))
         else:
             send(CkprofError(f"the worker failed, which is a bug:\n{traceback.format_exc()}"))
     os._exit(1)

@@ -1,11 +1,11 @@
 """One problem's data on the device, on which plans are run and checked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import psutil
@@ -13,20 +13,25 @@ import psutil
 from ckprof.backends.base import Backend, Work
 from ckprof.core.dtypes import Array
 from ckprof.core.errors import InstanceError, MachineError, Status
-from ckprof.core.fills import Fill, generate
+from ckprof.core.fills import Edge, Fill, generate
 from ckprof.core.plan import Plan
 from ckprof.core.problem import Problem, Sample
+from ckprof.core.record import EXACT, MAIN, SECOND
 from ckprof.core.settings import Settings
 from ckprof.core.tensor import Role
 from ckprof.profiler import files
-from ckprof.profiler.check.buffers import GUARD_BYTES, Buffer, footprint
+from ckprof.profiler.check.buffers import GUARD_BYTES, Buffer, footprint, slot_bytes
 from ckprof.profiler.check.checker import Checker, Verdict
+from ckprof.profiler.check.draw import Draw, self_test
 from ckprof.profiler.check.reference import Reference, resident_bytes
+from ckprof.profiler.events import Note
 
 # Surrounds the time in which a candidate's own kernels run.
 Watch: TypeAlias = Callable[[], AbstractContextManager[None]]
 
 _HEADROOM = 0.85  # of free memory; the rest is for workspaces, graphs and code
+# The most that the host computes of a reference which the GPU could: over a second, and a moment.
+_HOST_FLOPS, _FURTHER_HOST_FLOPS = 2.5e11, 2e9
 
 
 def require_room(needed: int, available: int, what: str) -> None:
@@ -57,56 +62,101 @@ class Workload:
         settings: Settings,
         bounds: frozenset[str],
         sets: int,
+        edge: Edge | None = None,
+        *,
+        further: bool,
     ) -> None:
-        """`sets` is a wish, which memory may cut."""
-        self._backend, self.watch, self.problem, self.settings = backend, watch, problem, settings
-        self.target, fill = backend.target, settings.init
+        """`sets` is a wish, which memory may cut. Without `further` there is one draw."""
+        self._backend, self._pool, self.watch = backend, pool, watch
+        self.problem, self.settings, self.target = problem, settings, backend.target
+        self._bounds, self._edge = bounds, edge
         # compute-sanitizer sees a stray access only if no guard band takes it.
         self._guard = 0 if settings.debug else GUARD_BYTES
-        tensors = problem.tensors()
-        free, least = backend.free_bytes(), footprint(tensors)
-        require_room(least, free, "host" if backend.target.emulated else "GPU")
-        on_host = sum(
-            t.nbytes + (t.span_bytes if t.span > t.count else 0) for t in tensors if t.is_read
-        )
-        on_host += problem.reference_bytes + (least if backend.target.emulated else 0)
-        require_room(on_host, psutil.virtual_memory().available, "host")
-        room = int(free * _HEADROOM) - least
-        reference_bytes = resident_bytes(problem, len(bounds)) if settings.verify else 0
-        resident = reference_bytes <= room
-        if resident:
-            room -= reference_bytes
-        self.sets = max(1, min(sets, room // max(least, 1)))
+        self.warnings: list[str] = []
+        wanted = {MAIN: (settings.init, settings.seed)}
+        if further:
+            wanted[SECOND] = settings.init, settings.seed + 1
+            if problem.needs_exact_pass:
+                wanted[EXACT] = Fill.EXACT, settings.seed
+        resident, self.sets = self._share_memory(wanted, sets)
+        self._loaded = files.load_inputs(problem, dict(settings.load))
+        self._buffers = {
+            t.name: Buffer(backend, t, self.sets, self._guard) for t in problem.tensors()
+        }
+        self.draws = [self._draw(name, *how, name in resident) for name, how in wanted.items()]
+        self._held, self._clean = self.draws[0], False  # what set 0 holds
+        self.restore()
+        for name in self._held.inputs:
+            self._buffers[name].spread()
 
-        loaded = {} if fill is Fill.EXACT else files.load_inputs(problem, dict(settings.load))
-        self._inputs = {
+    def _share_memory(self, draws: dict[str, Any], sets: int) -> tuple[list[str], int]:
+        """The draws whose references stay on the device, and the sets. It may drop a draw."""
+        problem, tensors, emulated = self.problem, self.problem.tensors(), self.target.emulated
+        free, least = self._backend.free_bytes(), footprint(tensors)
+        require_room(least, free, "host" if emulated else "GPU")
+        inputs = [tensor for tensor in tensors if tensor.is_read]
+        drawn = sum(t.nbytes + (t.span_bytes if t.span > t.count else 0) for t in inputs)
+        on_host = drawn + problem.reference_bytes + (least if emulated else 0)
+        require_room(on_host, available := psutil.virtual_memory().available, "host")
+        room, host_room = int(free * _HEADROOM) - least, available - on_host
+        for name in list(draws)[1:]:
+            if (pristine := sum(map(slot_bytes, inputs))) <= room and drawn <= host_room:
+                room, host_room = room - pristine, host_room - drawn
+            else:
+                del draws[name]
+                self.warnings.append(f"it was not checked on {name}: there is no memory for that")
+        each = resident_bytes(problem, len(self._bounds)) if self.settings.verify else 0
+        resident = list(draws)[: max(0, room) // max(each, 1)]
+        return resident, max(1, min(sets, (room - each * len(resident)) // max(least, 1)))
+
+    def _draw(self, name: str, fill: Fill, seed: int, resident: bool) -> Draw:
+        problem, buffers, edge = self.problem, self._buffers, self._edge
+        loaded = {} if fill is Fill.EXACT else self._loaded
+        inputs = {
             t.name: loaded[t.name]
             if t.name in loaded
-            else problem.adapted(t.name, generate(t, fill, settings.seed, pool))
-            for t in tensors
+            else problem.adapted(t.name, generate(t, fill, seed, self._pool, edge))
+            for t in problem.tensors()
             if t.is_read
         }
-        self._buffers = {
-            t.name: Buffer(backend, t, self._inputs.get(t.name), self.sets, self._guard)
-            for t in tensors
-        }
-        self._reference = self._checker = None
-        if settings.verify:
-            sample = Sample(self._inputs, None if loaded else fill, bounds)
-            self._reference = Reference(backend, problem, sample, pool, resident=resident)
-            self._checker = Checker(backend, self._buffers, self._reference)
-        self._clean = True
+        pristine = {k: buffers[k].pristine(values) for k, values in inputs.items()}
+        if not self.settings.verify:
+            return Draw(name, inputs, pristine)
+        sample = Sample(inputs, None if loaded or edge else fill, self._bounds, bool(edge))
+        addresses = {k: memory.ptr + buffers[k].lead for k, memory in pristine.items()}
+        on_device = addresses if self._prefers_gpu_reference(name) else None
+        reference = Reference(
+            self._backend, problem, sample, self._pool, resident=resident, on_device=on_device
+        )
+        checker = Checker(self._backend, buffers, pristine, reference)
+        return Draw(name, inputs, pristine, reference, checker)
 
-    @property
-    def works_in_place(self) -> bool:
-        return any(buffer.tensor.role is Role.IN_PLACE for buffer in self._buffers.values())
+    def _prefers_gpu_reference(self, draw: str) -> bool:
+        if self.settings.host_reference or self.target.emulated or self._edge:
+            return False
+        return self.problem.flops > (_HOST_FLOPS if draw == MAIN else _FURTHER_HOST_FLOPS)
+
+    def notes(self) -> Iterator[Note]:
+        """What the record has to say of the data and of the check."""
+        main, warnings = self.draws[0], list(self.warnings)
+        if warning := self.problem.warning:
+            warnings.append(warning)
+        elif self.settings.checks_further:
+            warnings += self_test(self._backend, self._buffers, main)
+            self._clean = False
+        drawn = {name: x for name, x in main.inputs.items() if name not in self._loaded}
+        yield from (Note("warnings", warning) for warning in warnings)
+        yield from (Note("notices", notice) for notice in self.problem.notices(drawn))
+        for draw in self.draws:
+            if draw.reference and draw.reference.is_from_gpu:
+                yield Note("gpu_reference", draw.name)
 
     def bind(self, plan: Plan, sets: int = 1) -> Runs:
         backend = self._backend
         executable = backend.bind(plan, self.problem.tensors(), backend.build)
         own_sets = sets if plan.setup else 1  # only what setup prepares is data, and has to rotate
         try:
-            scratch = [Buffer(backend, t, None, own_sets, self._guard) for t in plan.scratch]
+            scratch = [Buffer(backend, t, own_sets, self._guard) for t in plan.scratch]
         except MachineError:
             raise InstanceError(Status.UNSUPPORTED, "the GPU has no room for its scratch") from None
         buffers = [*self._buffers.values(), *scratch]
@@ -120,19 +170,32 @@ class Workload:
         )
         return Runs(setup, steps, collect[0], scratch)
 
-    def trial(self, calls: Sequence[Work], runs: Runs, bound: str) -> Verdict:
-        """Runs `calls` on fresh inputs and poisoned outputs, and checks set 0."""
+    def restore(self, draw: Draw | None = None) -> None:
+        """Gives set 0 the inputs of a draw, by default the main one."""
+        draw = draw or self.draws[0]
+        for name, buffer in self._buffers.items():
+            is_stale = draw is not self._held and name in draw.pristine
+            if is_stale or not self._clean or buffer.tensor.role is Role.IN_PLACE:
+                buffer.restore(draw.pristine.get(name))
+        self._held, self._clean = draw, True
+
+    def restore_all_sets(self) -> None:
+        self.restore()
         for buffer in self._buffers.values():
-            if not self._clean or buffer.tensor.role is Role.IN_PLACE:
-                buffer.restore()
-        if self._checker:
-            self._checker.poison()
+            if buffer.tensor.role is Role.IN_PLACE:
+                buffer.spread()
+
+    def trial(self, calls: Sequence[Work], runs: Runs, bound: str, draw: Draw) -> Verdict:
+        """Runs `calls` on fresh inputs and poisoned outputs, and checks set 0."""
+        self.restore(draw)
+        if draw.checker:
+            draw.checker.poison()
         self._clean = False
         with self.watch():
             for call in *calls, runs.collect:
                 call()
             self._backend.synchronize()
-        verdict = self._checker.check(bound, runs.scratch) if self._checker else Verdict(None, [])
+        verdict = draw.checker.check(bound, runs.scratch) if draw.checker else Verdict(None, [])
         self._clean = not verdict.faults
         return verdict
 
@@ -149,12 +212,12 @@ class Workload:
         return float(f"{max(errors):.4g}") if errors and np.isfinite(errors).all() else None
 
     def _expected(self) -> dict[str, Array]:
-        return self._reference.read() if self._reference else {}
+        return self._held.reference.read() if self._held.reference else {}
 
     def arrays(self) -> Mapping[str, Array]:
         """Inputs, outputs and references, under the names that --save gives them."""
-        arrays = dict(self._inputs)
+        arrays = dict(self._held.inputs)
         for name, buffer in self._buffers.items():
             if buffer.tensor.is_written:
-                arrays[f"{name}.out" if name in self._inputs else name] = buffer.read()
+                arrays[f"{name}.out" if buffer.tensor.is_read else name] = buffer.read()
         return arrays | {f"{name}.expected": values for name, values in self._expected().items()}

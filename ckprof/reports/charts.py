@@ -2,6 +2,7 @@
 
 import io
 import statistics
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ from ckprof.reports.terminal import figure, printable
 
 _OURS, _BEHIND, _BASELINE = "#1f6fb2", "#d9822b", "#8a8f98"
 _WIDTH = 9  # inches
+_LABEL = 110  # characters in a line
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ckprof",
@@ -105,24 +107,6 @@ def ratios(records: Sequence[Record]) -> Figure:
     return _figure(axes)
 
 
-def ranking(record: Record, most: int) -> Figure:
-    ours = sorted((r for r in record.instances if r.time_us), key=lambda r: r.time_us or 0)[:most]
-    results = sorted(
-        [*ours, *(r for r in record.baselines if r.time_us)], key=lambda r: r.time_us or 0
-    )
-    axes, times = _bar_axes([r.name for r in results]), [r.time_us or 0 for r in results]
-    bars = axes.barh(
-        range(len(times)),
-        times,
-        xerr=[time * (r.noise or 0) for time, r in zip(times, results, strict=True)],
-        color=[_OURS if r in ours else _BASELINE for r in results],
-    )
-    axes.bar_label(bars, [figure(time) for time in times], padding=3)
-    axes.margins(x=0.08)
-    axes.set_xlabel("microseconds")
-    return _figure(axes)
-
-
 def parameter_effects(records: Sequence[Record], family: str) -> Figure | None:
     """For each value of each parameter: the best time with it, over the family's best time."""
     effects: dict[str, dict[str, list[float]]] = {}
@@ -141,22 +125,17 @@ def parameter_effects(records: Sequence[Record], family: str) -> Figure | None:
     effects = {name: values for name, values in effects.items() if len(values) > 1}
     if not effects:
         return None
-    rows = -(-len(effects) // 3)
-    chart = Figure((_WIDTH, 2.1 * rows))
-    panels = chart.subplots(rows, 3, squeeze=False).ravel()
-    for axes, (name, costs) in zip(panels, effects.items(), strict=False):
-        values = sorted(costs, key=lambda value: (len(value), value))
-        for x, value in enumerate(values):
-            spread = x + np.linspace(-0.2, 0.2, len(costs[value]) + 2)[1:-1]
-            axes.plot(spread, costs[value], ".", color=_OURS, alpha=0.5)
-            axes.hlines(statistics.median(costs[value]), x - 0.3, x + 0.3, color="black")
-        axes.set_xticks(range(len(values)), map(printable, values))
-        axes.set_title(printable(name))
-        axes.grid(axis="y")
-    for axes in panels[len(effects) :]:
-        axes.set_visible(False)
-    chart.supylabel("time over the family's best", fontsize=9)
-    return chart
+    rows = {
+        f"{name} = {value}": costs[value]
+        for name, costs in effects.items()
+        for value in sorted(costs, key=lambda value: (len(value), value))
+    }
+    axes = _bar_axes(list(rows))
+    dots = [(cost, row) for row, costs in enumerate(rows.values()) for cost in costs]
+    axes.plot(*zip(*dots, strict=True), ".", color=_OURS, alpha=0.4)
+    axes.plot([statistics.median(costs) for costs in rows.values()], range(len(rows)), "k|")
+    axes.set_xlabel("time over the family's best")
+    return _figure(axes)
 
 
 def _peak_gbps(records: Sequence[Record]) -> float | None:
@@ -174,8 +153,12 @@ def _figure(axes: Axes) -> Figure:
 
 
 def _bar_axes(labels: Sequence[str]) -> Axes:
-    axes = _axes(0.7 + 0.22 * len(labels))
-    axes.set_yticks(range(len(labels)), [printable(label)[-70:] for label in labels])
+    """The labels stay whole: the chart grows to hold them."""
+    wrapped = [textwrap.wrap(printable(label), _LABEL, break_on_hyphens=False) for label in labels]
+    longest = max(len(line) for lines in wrapped for line in lines)
+    height = 0.7 + (0.07 + 0.15 * max(map(len, wrapped))) * len(labels)
+    axes = Figure((max(_WIDTH, 4 + 0.1 * longest), height)).subplots()
+    axes.set_yticks(range(len(labels)), ["\n".join(lines) for lines in wrapped])
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(axis="x")
     return axes

@@ -1,15 +1,21 @@
 """The regression gate: what changed between two files of records, problem by problem."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from ckprof.core.errors import UsageError
+from ckprof.core.errors import Status, UsageError
+from ckprof.core.outcome import not_tested
 from ckprof.core.record import Record, Result, problem_key
 from ckprof.reports.tables import title
+from ckprof.reports.terminal import plural
 
 # These change no instance's time.
 _HARMLESS_SETTINGS = {"timeout", "fail_fast", "verify", "verify_repeat", "baseline"}
+_HARMLESS_SETTINGS |= {"edge_draws", "host_reference"}
+OVERLAP_US = 2.0  # the most that programmatic dependent launch takes off a launch
+
+Key: TypeAlias = tuple[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,8 @@ class Gate:
     threshold: float = 0.03
     instance: str | None = None  # whose time counts, rather than the best's
     baseline: str | None = None  # compare the ratios to it, rather than the times
+    strict: bool = False
+    allow_untested: bool = False
 
 
 class Measure(NamedTuple):
@@ -32,50 +40,92 @@ class Change:
     note: str = ""
     faults: list[str] = field(default_factory=list)
     compared: bool = False
+    allows_overlap: bool = False
 
     @property
     def slowdown(self) -> float | None:
         return self.new.value / self.old.value - 1 if self.old and self.new else None
 
 
-def latest(records: Iterable[Record]) -> dict[tuple[str, str | None], Record]:
-    return {(problem_key(r.op, r.problem), r.variant): r for r in records}
+def latest(records: Iterable[Record]) -> dict[Key, Record]:
+    return {key: runs[-1] for key, runs in _runs(records).items()}
 
 
-def compare(old: Iterable[Record], new: Iterable[Record], gate: Gate) -> list[Change]:
-    before, after = latest(old), latest(new)
-    return [
-        _change(title(record), before.get(key), after.get(key), gate)
-        for key, record in (before | after).items()
-    ]
+def _runs(records: Iterable[Record]) -> dict[Key, list[Record]]:
+    """By problem, the last record under each set of conditions; the newest comes last."""
+    runs: dict[Key, dict[str, Record]] = {}
+    for record in records:
+        of_problem = runs.setdefault((problem_key(record.op, record.problem), record.variant), {})
+        of_problem.pop(_conditions(record), None)
+        of_problem[_conditions(record)] = record
+    return {key: list(each.values()) for key, each in runs.items()}
 
 
-def _change(problem: str, old: Record | None, new: Record | None, gate: Gate) -> Change:
-    if new is None:
-        return Change(problem, faults=["missing from the new file"])
-    change = Change(problem, faults=list(_new_failures(old, new)))
+def _conditions(record: Record) -> str:
+    """A run makes good the failures of an earlier one only if it is the same in these."""
+    settings = {**record.settings, "timeout": None, "pdl": bool(record.settings["pdl"])}
+    return repr((record.device["name"], sorted(settings.items())))
+
+
+def compare(
+    old: Iterable[Record], new: Iterable[Record], gate: Gate, *, old_is_torn: bool = False
+) -> list[Change]:
+    before, after = _runs(old), _runs(new)
+    changes = []
+    for key, runs in (before | after).items():
+        changes.append(change := Change(title(runs[-1])))
+        if key not in after:
+            change.faults.append("missing from the new file")
+            continue
+        _judge(change, before.get(key, []), after[key], gate)
+        if old_is_torn and key not in before:
+            change.faults.append("cannot be judged: its old record may be the damaged line")
+    return changes
+
+
+def _judge(change: Change, olds: Sequence[Record], news: Sequence[Record], gate: Gate) -> None:
+    pairs = [(old, new) for new in news for old in olds if _conditions(old) == _conditions(new)]
+    old, new = pairs[-1] if pairs else (olds[-1] if olds else None, news[-1])
+    change.faults += _new_failures(olds, news)
+    if new.untested and not gate.allow_untested:
+        change.faults.append(not_tested(new.untested))
     if old is None:
         change.note = "new"
+    elif not new.tested and new.untested:
+        change.note = "not tested"
     elif len(new.failures) == len(new.tested) and len(old.failures) < len(old.tested):
         change.faults.append("no instance passes any more")
     elif (old.best is None) != (new.best is None) and len(old.failures) < len(old.tested):
         change.faults.append(f"timed in the {'old' if old.best else 'new'} file alone")
     elif old.best is None:
         _compare_statuses(change, old, new, gate)
+    elif (difference := _difference(old, new)) and gate.baseline is None:
+        if not change.faults:
+            raise UsageError(
+                f"{change.problem}: times cannot be compared, as {difference}; "
+                "--ratio-to BASELINE compares ratios instead"
+            )
     else:
         _compare_times(change, old, new, gate)
-    if new.busy or (old and old.busy):
-        change.note += "; timed on a busy GPU"
+    if warnings := new.warnings_of():
+        change.note += f"; {plural(len(warnings), 'warning')}"
+        change.faults += [f"warning: {warning}" for warning in warnings if gate.strict]
+    if old and (lost := _now_unsupported(old, new)):
+        more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
+        change.note += f"; now unsupported: {lost[0]}{more}"
     if new.failures and not change.faults:
         change.note += f"; {len(new.failures)} failing as before"
-    return change
 
 
-def _new_failures(old: Record | None, new: Record) -> Iterator[str]:
-    failed_before = {result.name for result in old.failures} if old else set()
-    return (
-        f"{r.name} newly fails: {r.status}" for r in new.failures if r.name not in failed_before
-    )
+def _new_failures(olds: Iterable[Record], news: Iterable[Record]) -> Iterator[str]:
+    failed_before = {result.name for old in olds for result in old.failures}
+    failed = {result.name: result.status for new in news for result in new.failures}
+    return (f"{k} newly fails: {status}" for k, status in failed.items() if k not in failed_before)
+
+
+def _now_unsupported(old: Record, new: Record) -> list[str]:
+    passed = {result.name for result in old.instances if result.status is Status.OK}
+    return [r.name for r in new.instances if r.status is Status.UNSUPPORTED and r.name in passed]
 
 
 def _compare_statuses(change: Change, old: Record, new: Record, gate: Gate) -> None:
@@ -88,8 +138,6 @@ def _compare_statuses(change: Change, old: Record, new: Record, gate: Gate) -> N
 
 
 def _compare_times(change: Change, old: Record, new: Record, gate: Gate) -> None:
-    if gate.baseline is None:
-        _require_same_conditions(change.problem, old, new)
     if old.verified != "full" or new.verified != "full":
         change.faults.append("a time that was not verified in full passes no gate")
         return
@@ -117,13 +165,27 @@ def _compare_times(change: Change, old: Record, new: Record, gate: Gate) -> None
         ]
     change.old, change.new = measures
     change.compared, slowdown = True, change.slowdown or 0
+    allowed = max(gate.threshold, change.old.noise + change.new.noise)
+    overlap = 0.0
+    if old.settings["pdl"] is None and _overlaps(old, ours[0]) and not _overlaps(new, ours[1]):
+        overlap = OVERLAP_US / (ours[0].time_us or 1)
     # Rounded, so that exactly the threshold passes.
-    if round(abs(slowdown), 9) <= max(gate.threshold, change.old.noise + change.new.noise):
-        change.note = "same"
-    elif slowdown < 0:
-        change.note = "faster"
-    else:
+    if round(slowdown - overlap, 9) > allowed:
         change.faults.append("slower")
+    elif old.busy or new.busy:
+        change.faults.append("cannot be judged: it was timed on a busy GPU")
+    elif (noise := max(change.old.noise, change.new.noise)) > gate.threshold:
+        change.faults.append(f"cannot be judged: its noise of {noise:.1%} is past the threshold")
+    else:
+        change.note = "faster" if round(slowdown, 9) < -allowed else "same"
+    change.allows_overlap = bool(overlap)
+
+
+def _overlaps(record: Record, result: Result | None) -> bool:
+    """Release 0.1 had no --pdl, and always let its wgmma kernels overlap."""
+    if record.settings["pdl"] is None:
+        return bool(result and result.params.get("family") == "wgmma")
+    return bool(record.settings["pdl"])
 
 
 def _timed(record: Record, name: str | None) -> Result | None:
@@ -132,16 +194,17 @@ def _timed(record: Record, name: str | None) -> Result | None:
     return next((r for r in record.instances if r.name == name and r.time_us), None)
 
 
-def _require_same_conditions(problem: str, old: Record, new: Record) -> None:
+def _difference(old: Record, new: Record) -> str | None:
     pairs = {
         f"the GPU's {k}": (old.device.get(k), new.device.get(k))
         for k in ("name", "arch", "multiprocessors")
     }
     for name in sorted((old.settings.keys() | new.settings.keys()) - _HARMLESS_SETTINGS):
         pairs["--" + name.replace("_", "-")] = old.settings.get(name), new.settings.get(name)
+    if None in pairs["--pdl"]:
+        gains_overlap = bool(new.settings["pdl"]) and not _overlaps(old, old.best)
+        pairs["--pdl"] = False, gains_overlap
     for what, (before, after) in pairs.items():
         if before != after:
-            raise UsageError(
-                f"{problem}: times cannot be compared, as {what} is {before} in the old file and "
-                f"{after} in the new; --ratio-to BASELINE compares ratios instead"
-            )
+            return f"{what} is {before} in the old file and {after} in the new"
+    return None

@@ -1,23 +1,42 @@
 """JUnit XML for a CI server, and CSV for a spreadsheet."""
 
 import csv
-from collections.abc import Iterator
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 from xml.etree import ElementTree
 
-from ckprof.core.errors import MachineError, UsageError
+from ckprof.core.errors import MachineError, Status, UsageError
 from ckprof.core.outcome import Outcome
+from ckprof.core.record import Result
 from ckprof.reports.terminal import printable
 
 _FIGURES = ("time_us", "noise", "tflops", "gbps", "error", "frobenius", "registers", "spill_bytes")
 _COLUMNS = ("sweep", "case", "tags", "op", "problem", "device", "verified", "verdict")
-_COLUMNS_OF_RESULTS = ("kind", "index", "name", "status", "best", *_FIGURES, "reason")
+_COLUMNS_OF_RESULTS = ("kind", "index", "name", "status", "best", *_FIGURES, "reason", "warnings")
+# By the kind of output: its usual suffixes, and how an earlier one of ours begins.
+_KINDS = {
+    "csv": ((".csv",), (b"sweep,case,",)),
+    "junit": ((".xml",), (b"<?xml",)),
+    "page": ((".html", ".htm", ".svg"), (b"<!doctype html", b"<svg")),
+    "out": ((), ()),
+}
 
 
-def refuse_to_replace_inputs(path: Path, flag: str) -> None:
-    if path.is_file() and path.suffix.lower() in (".yaml", ".yml", ".jsonl"):
+def refuse_to_replace(path: Path, kind: str, inputs: Iterable[Path]) -> None:
+    """An input, or a file of another kind: a header of the kernel is named nowhere."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113  # it never raises
+        return
+    suffixes, beginnings = _KINDS[kind]
+    with path.open("rb") as file:
+        head = file.read(20)
+    is_alike = not head or path.resolve().suffix.lower() in suffixes or head.startswith(beginnings)
+    is_input = any(each.exists() and path.samefile(each) for each in inputs)
+    if is_input or (suffixes and not is_alike):
+        flag = "--out" if kind == "page" else f"--{kind}"
         raise UsageError(f"{flag} would replace {path}; name another file")
 
 
@@ -28,7 +47,6 @@ class _Export:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        refuse_to_replace_inputs(path, self.flag)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("w", encoding="utf-8", newline="")
@@ -66,12 +84,18 @@ class CsvFile(_Export):
         problem = " ".join(filter(None, [task.problem.label, task.variant]))
         about = task.sweep, task.name, ",".join(task.tags), record.op, problem
         run = record.device["name"], record.verified, outcome.verdict
-        for kind, results in ("instance", record.tested), ("baseline", record.baselines):
-            for r in results:
-                figures = (getattr(r, figure) for figure in _FIGURES)
-                row = *about, *run, kind, r.index, r.name, r.status, r is best, *figures, r.reason
-                with self._writing():
-                    self._writer.writerow(map(_cell, row))
+        instances = [r for r in record.instances if r.untested or r.status != "unsupported"]
+        if not instances:
+            reason = "\n".join(outcome.complaints)
+            instances = [Result(name="", status=Status.UNSUPPORTED, reason=reason)]
+        with self._writing():
+            for kind, results in ("instance", instances), ("baseline", record.baselines):
+                for r in results:
+                    figures = (getattr(r, figure) for figure in _FIGURES)
+                    row = *about, *run, kind, r.index, r.name, r.status, r is best, *figures
+                    warnings = "\n".join([*record.warnings_of([]), *r.warnings])
+                    self._writer.writerow(map(_cell, (*row, r.reason, warnings)))
+            self._file.flush()
 
 
 def _cell(value: Any) -> Any:
@@ -88,6 +112,7 @@ class JunitFile(_Export):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._suites: dict[str, ElementTree.Element] = {}
+        self._names: Counter[tuple[str, str]] = Counter()
 
     def add(self, outcome: Outcome) -> None:
         task, record = outcome.task, outcome.record
@@ -99,9 +124,13 @@ class JunitFile(_Export):
             f"{len(record.tested)} tested on {record.device['name']}, verified: {record.verified}"
         )
         best = f"; best: {record.best.name}, {record.best.time_us} us" if record.best else ""
-        ElementTree.SubElement(case, "system-out").text = printable(summary + best)
+        lines = [summary + best, *(f"warning: {warning}" for warning in outcome.warnings)]
+        ElementTree.SubElement(case, "system-out").text = printable("\n".join(lines))
 
     def _case(self, suite: str, classname: str, name: str) -> ElementTree.Element:
+        self._names[classname, name] += 1  # CI servers merge tests of one name, whatever the suite
+        if (count := self._names[classname, name]) > 1:
+            name += f" ({count})"
         parent = self._suites.setdefault(
             suite, ElementTree.Element("testsuite", name=printable(suite))
         )

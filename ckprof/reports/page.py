@@ -6,16 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from matplotlib.figure import Figure
 
 from ckprof.core.errors import UsageError
-from ckprof.core.record import Record
+from ckprof.core.outcome import not_tested
+from ckprof.core.record import Record, Result
 from ckprof.reports import charts
 from ckprof.reports.comparison import latest
 from ckprof.reports.tables import describe_device, problem_row, ranked, ranking_row, title
 from ckprof.reports.terminal import plural, printable
 
 _MOST_BARS = 150  # in the chart of ratios
-_MOST_RANKING_CHARTS = 40
 _MOST_RANKING_TABLES = 1000
-_LEADERS = 12  # in a ranking's chart; its table has every instance
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>ckprof report</title>
@@ -31,9 +30,10 @@ div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; width: 100% }
 th, td { padding: 2px 8px; text-align: right; white-space: nowrap;
          font-variant-numeric: tabular-nums; border-bottom: 1px solid #eceef1 }
-.text { text-align: left }
+.text { text-align: left; white-space: normal; overflow-wrap: break-word }
 summary { cursor: pointer }
 pre { color: #b3261e; white-space: pre-wrap }
+.warning { color: #8a5a00 }
 </style>
 <h1>ckprof report</h1>"""
 
@@ -70,6 +70,12 @@ def _device(name: str, records: Sequence[Record]) -> Iterator[str]:
     for record in failing:
         lines = (f"{r.name}: {r.status}: {r.reason}" for r in record.failures)
         yield _tag("pre", "\n".join([title(record), *lines]))
+    if warned := [record for record in records if record.warnings_of() or record.untested]:
+        yield _tag("h3", "Warnings")
+    for record in warned:
+        untested = [not_tested(record.untested)] if record.untested else []
+        text = "\n".join([title(record), *record.warnings_of(), *untested])
+        yield _tag("pre", text, ' class="warning"')
     if timed:
         yield from _overview(timed)
     else:
@@ -78,11 +84,12 @@ def _device(name: str, records: Sequence[Record]) -> Iterator[str]:
     yield _table([{"problem": title(record), **problem_row(record)} for record in records])
     yield from _parameters(timed)
     yield _tag("h3", "Ranking of instances")
+    yield _tag("p", "The shading of a row is its speed, as a share of the fastest's.")
     for number, record in enumerate(records[:_MOST_RANKING_TABLES]):
         yield ("<details>" if number else "<details open>") + _tag("summary", title(record))
-        if number < _MOST_RANKING_CHARTS and record in timed:
-            yield charts.svg(charts.ranking(record, _LEADERS))
-        yield _table([ranking_row(record, result) for result in ranked(record)[::-1]])
+        results = ranked(record)[::-1]
+        bars = [_bar(result, results[0]) for result in results]
+        yield _table([ranking_row(record, result) for result in results], bars)
         yield "</details>"
     if len(records) > _MOST_RANKING_TABLES:
         yield _tag("p", f"Only the first {_MOST_RANKING_TABLES:,} problems are ranked here.")
@@ -119,17 +126,24 @@ def _chart(heading: str, chart: Figure | None, caption: str = "") -> Iterator[st
         yield charts.svg(chart)
 
 
-def _table(rows: Sequence[dict[str, str]]) -> str:
+def _bar(result: Result, fastest: Result) -> str:
+    """Its speed, drawn behind its row. A chart for each ranking would take most of the time."""
+    share = (fastest.time_us or 0) / result.time_us if result.time_us else 0
+    colour = "#e3e5e8" if result.index is None else "#d6e7f5"
+    return f' style="background: linear-gradient(90deg, {colour} {share:.1%}, white 0)"'
+
+
+def _table(rows: Sequence[dict[str, str]], bars: Sequence[str] = ()) -> str:
     titles = dict.fromkeys(title for row in sorted(rows, key=len)[::-1] for title in row)
     shown = [title for title in titles if any(row.get(title) for row in rows)]
 
-    def line(tag: str, cells: dict[str, str]) -> str:
+    def line(tag: str, cells: dict[str, str], bar: str = "") -> str:
         words = ("problem", "best", "instance", "to", "check")
-        return "<tr>" + "".join(
+        return f"<tr{bar}>" + "".join(
             _tag(tag, cells.get(t, ""), ' class="text"' if t in words else "") for t in shown
         )
 
-    body = "\n".join(line("td", row) for row in rows)
+    body = "\n".join(line("td", *pair) for pair in zip(rows, bars or [""] * len(rows), strict=True))
     return f"<div><table>{line('th', {title: title for title in shown})}\n{body}</table></div>"
 
 

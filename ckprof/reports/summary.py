@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from ckprof.core.task import REFUSED, SKIPPED, Omissions, Task
 from ckprof.reports.terminal import Terminal, plural
 
+UNTESTED = "skipped untested"
 
-def print_warnings(out: Terminal, tasks: Iterable[Task]) -> None:
-    warned: dict[str, list[Task]] = {}
-    for task in tasks:
-        if warning := task.problem.warning:
-            warned.setdefault(warning, []).append(task)
-    for warning, (first, *others) in warned.items():
+
+def print_warnings(out: Terminal, warned: Iterable[tuple[Task, str]]) -> None:
+    """Each text once, with the problems that it is about."""
+    tasks: dict[str, list[Task]] = {}
+    for task, warning in warned:
+        tasks.setdefault(warning, []).append(task)
+    for warning, (first, *others) in tasks.items():
         where = f"{plural(1 + len(others), 'problem')}, from bit {first.bit}"
         out.paragraph(f"warning: in {where}, {warning}", "yellow")
 
@@ -25,7 +27,7 @@ def print_counts(out: Terminal, verdicts: Counter[str], omissions: Omissions) ->
     if reasons:
         for reason, count in (reasons + Counter({"no chosen instance": verdicts[SKIPPED]})).items():
             out.paragraph(f"{count:,} skipped: {reason}")
-    names = ("to run", "passed", "failed", REFUSED, SKIPPED)
+    names = ("to run", "passed", "failed", REFUSED, SKIPPED, UNTESTED)
     shown = (name for name in names if counts[name] or (name == REFUSED and omissions.cases))
     parts = ", ".join(f"{counts[name]:,} {name}" for name in shown)
     out.paragraph(f"{plural(counts.total(), 'problem')}: {parts}{why}", "bold")

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ckprof.core.errors import Status
-from ckprof.core.outcome import Outcome
-from ckprof.core.record import BUSY, Record, Result
+from ckprof.core.outcome import Outcome, not_tested
+from ckprof.core.record import MAIN, Record, Result
 from ckprof.core.task import Task
 from ckprof.reports.terminal import Column, Table, Terminal, figure, plural
 from ckprof.store.record_file import known_problem
@@ -65,7 +65,7 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
     print_failures(out, outcome, verbose=verbose)
     if best and any(_is_tied(record, result) for result in record.tested):
         out.line("= marks instances within noise of the best")
-    if warning := task.problem.warning:
+    for warning in outcome.warnings:
         out.paragraph(f"warning: {warning}", "yellow")
     if record.answer and record.answer["holds"]:
         out.paragraph(record.answer["text"])
@@ -93,7 +93,7 @@ def ranking_row(record: Record, result: Result) -> dict[str, str]:
     def shown(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
-    passed = _PASSED.get(record.verified, "unchecked")
+    passed = "warned" if result.warnings else _PASSED.get(record.verified, "unchecked")
     return {
         "#": ("=" if _is_tied(record, result) else "") + shown(result.index, "d"),
         "instance": result.name,
@@ -111,6 +111,8 @@ def ranking_row(record: Record, result: Result) -> dict[str, str]:
 
 def _conclusion(record: Record) -> str:
     best, tested, failed = record.best, len(record.tested), len(record.failures)
+    if not tested and record.untested:
+        return "nothing was tested: this machine cannot run the chosen instances"
     if not tested:
         return "nothing was tested: no chosen instance supports this problem"
     if best is None:
@@ -145,7 +147,11 @@ def notices(record: Record) -> list[str]:
         if result.status is not Status.OK:
             names_by_reason.setdefault(result.reason, []).append(result.name)
     lines = [f"no {' or '.join(names)} baseline: {why}" for why, names in names_by_reason.items()]
-    return [BUSY, *lines] if record.busy else lines
+    if MAIN in record.gpu_reference:
+        lines.append(
+            "the reference was computed on the GPU, and held to the host's on sampled rows"
+        )
+    return [*record.notices, *lines]
 
 
 def print_failures(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
@@ -160,6 +166,8 @@ def print_failures(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
         out.line(f"  {task.command(result.name, arch)}")
     for complaint in outcome.unmet:
         out.paragraph(complaint, "red")
+    if record.untested and task.settings.allow_untested:
+        out.paragraph(not_tested(record.untested))
 
 
 def problem_row(record: Record) -> dict[str, str]:
@@ -171,7 +179,12 @@ def problem_row(record: Record) -> dict[str, str]:
         row |= {"ratio": f"{record.speedup(rival):.2f}x", "to": rival.name}
     passed = f"{len(record.tested)} {_PASSED.get(record.verified, 'unchecked')}"
     failed = f"{len(record.failures)} failed"
-    return row | {"check": failed if record.failures else passed if record.tested else "none"}
+    if record.failures:
+        return row | {"check": failed}
+    if record.untested:
+        return row | {"check": f"{len(record.untested)} untested"}
+    warned = ", warned" if record.warnings_of() else ""
+    return row | {"check": passed + warned if record.tested else "none"}
 
 
 class ProblemTable:
@@ -216,7 +229,7 @@ class ProblemTable:
         task = outcome.task
         row = {"bit": str(task.bit), "problem": self._name(task.title.split())}
         row |= problem_row(outcome.record) | _gains(outcome)
-        if outcome.unmet and not outcome.record.failures:
+        if outcome.unmet and not (outcome.record.failures or outcome.record.untested):
             row["check"] = "unmet"
         self._table.row(row, "red" if outcome.verdict == "failed" else None)
         self._out.flush()

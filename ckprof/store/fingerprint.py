@@ -31,7 +31,7 @@ def fingerprinter(
 
     def fingerprint(instance: Instance[Any]) -> str | None:
         try:
-            plan = instance.planned(problem, machine.target)
+            plan = instance.planned(problem, machine.target).overlapping(settings.pdl)
         except InstanceError:
             return None
         if not plan.all_steps:

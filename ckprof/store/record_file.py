@@ -21,13 +21,21 @@ MAX_LINE = 64 << 20
 
 # The JSON type of each field. Others are ignored, so that later releases may add some.
 _NUMBER = (int, float)
+_TEXTS = ("warnings", "notices", "gpu_reference")  # lists of them
 _RECORD: dict[str, Any] = {"op": str, "backend": str, "verified": str, "busy": bool}
 _RECORD |= {"not_shortlisted": int}
-_RECORD |= dict.fromkeys(["instances", "baselines"], list)
+_RECORD |= dict.fromkeys(["instances", "baselines", *_TEXTS], list)
 _RECORD |= dict.fromkeys(
     ["problem", "checked_problem", "device", "settings", "versions", "case", "answer"], dict
 )
-_RESULT = {"name": str, "params": dict, "source": str, "status": str, "reason": str}
+_RESULT: dict[str, type] = {
+    "name": str,
+    "params": dict,
+    "source": str,
+    "status": str,
+    "reason": str,
+}
+_RESULT |= {"untested": bool, "warnings": list}
 _COUNTS = dict.fromkeys(["index", "rounds", "registers", "spill_bytes"], int)
 _FIGURES = dict.fromkeys(["error", "frobenius", "time_us", "noise", "gbps", "tflops"], _NUMBER)
 
@@ -73,7 +81,9 @@ def parse_record(line: str) -> Record:
     # Fields that were added since the record was written take their defaults.
     known = known_problem(record)
     problem = known.values() if known else record.problem
-    return replace(record, problem=problem, settings={**Settings().recorded(), **record.settings})
+    # A `pdl` of None marks release 0.1, which had no such setting.
+    settings = {**Settings().recorded(), "pdl": None, **record.settings}
+    return replace(record, problem=problem, settings=settings)
 
 
 def known_problem(record: Record) -> Problem | None:
@@ -104,6 +114,8 @@ def _fields(stored: Any, types: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in fields.items():
         if not isinstance(value, types[name]):
             raise ValueError(f"its {name} has the wrong type")
+        if name in _TEXTS:
+            fields[name] = tuple(map(str, value))
     return fields
 
 

@@ -23,7 +23,7 @@ def current(op: Op[Any], record: Record, machine: Machine) -> set[str]:
     """
     try:
         checked = op.problem.of(**record.checked_problem or record.problem)
-        settings = Settings.of(init=record.settings["init"], seed=record.settings["seed"])
+        settings = Settings.of(**{name: record.settings[name] for name in ("init", "seed", "pdl")})
     except UsageError:
         return set()
     if not _is_from(record, machine.target):

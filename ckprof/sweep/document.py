@@ -17,7 +17,8 @@ from ckprof.core.values import quoted
 MAX_BYTES = 64 << 20
 MAX_VALUES = 5_000_000  # with every alias expanded
 MAX_DEPTH = 32
-MAX_INCLUDES = 100
+MAX_INCLUDES = 1000
+MAX_INCLUDE_DEPTH = 160
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -74,6 +75,8 @@ def check_include(path: Path, chain: tuple[Path, ...], number: int) -> None:
         raise UsageError(f"include cycle: {' -> '.join(map(str, (*chain, path)))}")
     if number > MAX_INCLUDES:
         raise UsageError(f"this is past the limit of {MAX_INCLUDES} includes")
+    if len(chain) > MAX_INCLUDE_DEPTH:
+        raise UsageError(f"this is past the limit of {MAX_INCLUDE_DEPTH} includes in one another")
 
 
 class _Reader:
@@ -139,7 +142,7 @@ class _Reader:
                 child.line = line
                 if self._place_of and depth == 0 and key != "Tests":
                     own.pop(key, None)
-                elif child.value is None and getattr(event, "value", None) == "":
+                elif getattr(event, "value", None) == "" and not (event.style or event.anchor):
                     hint = "put a space after its colon" if ":" in key else "write null for none"
                     raise child.error(f"{quoted(key)} has no value; {hint}")
                 if key == "<<":

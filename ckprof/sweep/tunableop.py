@@ -22,29 +22,37 @@ _SIZES = re.compile(r"([nt])([nt])_(\d+)_(\d+)_(\d+)(?:_B_(\d+))?(?:_ld_(\d+)_(\
 
 def tasks(path: Path, overrides: Mapping[str, Any], omissions: Omissions) -> Iterator[Task]:
     """Each product counts once. Their bits are left for the whole sweep to set."""
-    op, seen = ops.find("gemm"), set[object]()
+    op, seen, odd = ops.find("gemm"), set[object](), list[str]()
     for line, (operator, sizes) in _rows(path):
         try:
-            if not (named := _OPERATOR.fullmatch(operator)):
-                raise UsageError(
-                    f"expected a TunableOp row like GemmTunableOp_Half_TN,tn_8_8_8_ld_8_8_8, "
-                    f"with commas, not {quoted(operator)}"
-                )
-            lacking = named[1] not in _OPERATORS or named[2] not in _TYPES
-            found = (operator, sizes) if lacking else _problem(named[1], _TYPES[named[2]], sizes)
+            found = _product(operator, sizes)
         except UsageError as error:
-            raise UsageError(f"{path}:{line}: {error}") from None
-        if found in seen:
+            odd.append(f"{path}:{line}: {error}")
             continue
-        seen.add(found)
+        if (key := found if isinstance(found, Problem) else (operator, sizes)) in seen:
+            continue
+        seen.add(key)
         if isinstance(found, Problem):
             yield Task(0, op, found, keys.checked_settings(op, *overrides.items()), path.stem)
         else:
-            omissions.cases.append(
-                OmittedCase((), SKIPPED, f"ckprof has no {named[1]}TunableOp_{named[2]}")
-            )
+            omissions.cases.append(OmittedCase((), SKIPPED, found))
+    if odd and not seen:
+        raise UsageError(odd[0])
     if not seen:
         raise UsageError(f"{path} holds no product; PyTorch writes its rows as the model runs")
+    omissions.cases.extend(OmittedCase((), SKIPPED, reason) for reason in odd)
+
+
+def _product(operator: str, sizes: str) -> Problem | str:
+    """Or why there is none."""
+    if not (named := _OPERATOR.fullmatch(operator)):
+        raise UsageError(
+            f"expected a TunableOp row like GemmTunableOp_Half_TN,tn_8_8_8_ld_8_8_8, "
+            f"with commas, not {quoted(operator)}"
+        )
+    if named[1] not in _OPERATORS or named[2] not in _TYPES:
+        return f"ckprof has no {named[1]}TunableOp_{named[2]}"
+    return _problem(named[1], _TYPES[named[2]], sizes)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -68,8 +76,11 @@ def _problem(operator: str, dtype: str, sizes: str) -> Problem:
     if not found or bool(found[6]) != (operator == "GemmStridedBatched"):
         raise UsageError(f"cannot read the sizes {quoted(sizes)} of {operator}TunableOp")
     second, first, n, m, k, batches, ldb, lda, ldd = found.groups()
+    rows = {"lda": k if first == "t" else m, "ldb": n if second == "t" else k, "ldd": m}
+    leading = {"lda": lda, "ldb": ldb, "ldd": ldd}
     return ops.find("gemm").problem.of(  # type: ignore[no-any-return]
-        **{"m": m, "n": n, "k": k, "lda": lda, "ldb": ldb, "ldd": ldd},
+        **{"m": m, "n": n, "k": k},
+        **{name: ld for name, ld in leading.items() if rows[name] != "1"},  # one row takes any
         dtype=dtype,
         layout=first + second,
         batch_count=batches,

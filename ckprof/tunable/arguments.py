@@ -2,8 +2,9 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from ckprof.core.tensor import Role, Tensor
 from ckprof.core.values import MAX_ELEMENTS, types
 
 DTYPES = types(*(dtype for dtype in DType if dtype is not DType.TF32 and "complex" not in dtype))
-_ROUNDED = (DType.FP16, DType.BF16, DType.FP32, DType.FP64)  # other outputs must be exact
+_ROUNDED = (DType.FP16, DType.BF16, DType.FP32, DType.FP64)  # others are exact by default
 _INTEGER_SPREAD = 16.0
 
 
@@ -28,8 +29,20 @@ class In:
     shape: int | Sequence[int]
     _: KW_ONLY
     adapt: Callable[[Array], Any] | None = None
+    # Of an output alone: a share of its size, and steps of its type.
+    tolerance: float | None = None
+    ulps: int | None = None
+
+    @property
+    def has_own_bound(self) -> bool:
+        return self.tolerance is not None or self.ulps is not None
 
     def tensor(self, name: str) -> Tensor:
+        if self.has_own_bound and self.role is Role.INPUT:
+            raise UsageError(f"{name} is an input, which takes no `tolerance` or `ulps`")
+        check_tolerance(self.tolerance)
+        if self.ulps is not None and not (isinstance(self.ulps, Integral) and self.ulps >= 0):
+            raise UsageError(f"`ulps` of {name} is a whole number of steps, not {self.ulps!r}")
         try:
             named = isinstance(self.dtype, str)
             dtype = DTYPES.parse(self.dtype if named else np.dtype(self.dtype).name)
@@ -39,9 +52,8 @@ class In:
         if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
             raise UsageError(f"the tensor {name} cannot have the shape {shape}")
         scale = _INTEGER_SPREAD if dtype.is_integer else 1.0
-        return Tensor(
-            name, dtype, shape or (1,), self.role, scale=scale, exact=dtype not in _ROUNDED
-        )
+        exact = dtype not in _ROUNDED and not (self.tolerance or self.ulps)
+        return Tensor(name, dtype, shape or (1,), self.role, scale=scale, exact=exact)
 
 
 class Out(In):
@@ -54,6 +66,11 @@ class InOut(In):
     """A tensor that the kernel updates in place."""
 
     role = Role.IN_PLACE
+
+
+def check_tolerance(tolerance: Any) -> None:
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
+        raise UsageError(f"`tolerance` is a share, from 0 to below 1, not {tolerance}")
 
 
 def lowered(name: str, value: Any) -> Argument:
@@ -73,32 +90,3 @@ def lowered(name: str, value: Any) -> Argument:
         f"the argument {name} is {value!r}; give In, Out, InOut, a float, a 32-bit int, "
         "or a NumPy scalar such as numpy.int64(n)"
     )
-
-
-# Its names are unlikely ones, as the user's macros are in force.
-_SIGNATURE = """#line 1 "arguments"
-template <class ckprof_t> constexpr int ckprof_kind = sizeof(ckprof_t);
-template <class ckprof_t> constexpr int ckprof_kind<ckprof_t*> = 0;
-template <> constexpr int ckprof_kind<float> = -4;
-template <> constexpr int ckprof_kind<double> = -8;
-template <class> struct ckprof_signature;
-template <class... ckprof_t> struct ckprof_signature<void (*)(ckprof_t...)> {
-  static constexpr int ckprof_count = sizeof...(ckprof_t);
-  static constexpr int ckprof_kinds[] = {ckprof_kind<ckprof_t>..., 0};
-};
-"""
-
-
-def signature_check(entry: str, arguments: Mapping[str, Argument]) -> str:
-    """C++ that refuses arguments which the kernel would read as something else."""
-    of, count = f"ckprof_signature<decltype(&{entry})>", len(arguments)
-    checks = [(f"{of}::ckprof_count == {count}", f"the kernel does not take {count} arguments")]
-    for place, (name, value) in enumerate(arguments.items()):
-        kind, what = 0, "a tensor"
-        if isinstance(value, np.generic):
-            kind = -value.itemsize if value.dtype in ("f4", "f8") else value.itemsize
-            what = f"{value.dtype}: a NumPy scalar, such as numpy.int64({name}), sets its type"
-        condition = f"{of}::ckprof_count != {count} || {of}::ckprof_kinds[{place}] == {kind}"
-        checks.append((condition, f"parameter {place + 1} does not fit {name}, which is {what}"))
-    asserts = (f'static_assert({condition}, "{message}");\n' for condition, message in checks)
-    return _SIGNATURE + "".join(asserts)

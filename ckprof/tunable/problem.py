@@ -1,27 +1,30 @@
 """The problem of a user's kernel: its fields, its tensors, and its reference with a tolerance."""
 
+import math
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, make_dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ckprof.core.dtypes import Array
+from ckprof.core.dtypes import Array, U
 from ckprof.core.errors import UsageError
+from ckprof.core.fills import has_edges
 from ckprof.core.options import option
 from ckprof.core.plan import Argument
-from ckprof.core.problem import STANDARD, Chunk, Expected, Problem, Sample
+from ckprof.core.problem import Chunk, Problem, Sample
 from ckprof.core.tensor import Tensor
 from ckprof.core.values import Integer, Real, Switch, Text
 from ckprof.tunable.arguments import DTYPES, In, lowered
+from ckprof.tunable.bounds import Bound
 from ckprof.tunable.recipes import Recipe
 
-_CHUNK = 1 << 19
-_SAMPLES = 1 << 16  # from which an output's typical size is taken
-_EMULATED_ELEMENTS = 1 << 18
+_EMULATED_ELEMENTS, _EDGE_ELEMENTS = 1 << 18, 1 << 22
 _KEPT_SIZE = 256  # a size up to this is never reduced
-_SUM_ROUNDINGS = 256  # the default tolerance of fp32 and fp64 outputs, in roundoffs
+_KEPT_FACTORS = 9 * 5 * 7 * 11 * 13  # beside 2, which a kernel may need a size to be a multiple of
+_NUDGE = 16  # roundoffs of the type that a kernel computes in
 # Flags and sweep keys that are not settings.
 _TAKEN = (
     "json out junit csv verbose help output from results op name tags sizes require solution_index"
@@ -34,6 +37,7 @@ class Description:
 
     arguments: Recipe
     flops: Recipe
+    bytes: Recipe
     reference: Recipe
     tolerance: float | None
     # Whether every instance that supports the first problem supports the second.
@@ -75,71 +79,110 @@ class UserProblem(Problem):
     @property
     def criteria(self) -> object:
         tensors = [value for value in self._declared.values() if isinstance(value, In)]
-        return UserProblem, self.description.reference, self.description.tolerance, tensors
+        return UserProblem, Bound, self.description.reference, self.description.tolerance, tensors
 
     @property
     def flops(self) -> int:
         return int(self.description.flops(self.values()))
 
     @property
+    def bytes(self) -> int:
+        given = self.description.bytes(self.values())
+        if given is not None and not (isinstance(given, numbers.Real) and 0 < float(given) < 2**63):
+            raise UsageError(f"`bytes` gives {given!r}, not a count above zero")
+        return super().bytes if given is None else math.ceil(float(given))
+
+    def notices(self, drawn: Mapping[str, Array]) -> Iterator[str]:
+        for tensor in self.tensors():
+            name, values = tensor.name, drawn.get(tensor.name, np.zeros(0))
+            if tensor.dtype.is_integer and values.size and not self._declared[name].adapt:
+                yield (
+                    f"{name} was drawn from {values.min()} to {values.max()}; "
+                    "if it holds lengths or indices, give it an `adapt`"
+                )
+            if tensor.is_written and tensor.exact and self.description.tolerance:
+                yield (
+                    f"`tolerance` does not apply to {name}, as {tensor.dtype} must be exact; "
+                    "Out(..., ulps=1) allows one step"
+                )
+
+    @property
     def reference_bytes(self) -> int:
         return 8 * sum(t.count * (t.is_read + t.is_written) for t in self.tensors())
 
     def reference(self, sample: Sample) -> Iterator[Chunk]:
-        scalars = {
-            name: x.item() for name, x in self.arguments.items() if isinstance(x, np.generic)
-        }
         inputs = {
             name: values.astype(np.int64 if values.dtype.kind in "iu" else np.float64)
             for name, values in sample.inputs.items()
         }
+        nudged = self._outputs(self._nudged(inputs)) if sample.at_edge else {}
+        outputs = self._outputs(inputs)
+        for tensor in self.tensors():
+            if tensor.is_written:
+                name, declared = tensor.name, self._declared[tensor.name]
+                tolerance = declared.tolerance
+                if not declared.has_own_bound:
+                    tolerance = self.description.tolerance
+                # Not from `inputs`, which the reference may have updated.
+                bound = Bound(tolerance, declared.ulps, sample.inputs.get(name), nudged.get(name))
+                yield from bound.chunks(tensor, outputs[name])
+
+    def _outputs(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        scalars = {
+            name: x.item() for name, x in self.arguments.items() if isinstance(x, np.generic)
+        }
         given = self.description.reference({**self.values(), **scalars, **inputs})
-        outputs = {tensor.name: tensor for tensor in self.tensors() if tensor.is_written}
+        shapes = {tensor.name: tensor.shape for tensor in self.tensors() if tensor.is_written}
         if not isinstance(given, Mapping):
-            several = len(outputs) > 1 and isinstance(given, tuple) and len(given) == len(outputs)
-            given = dict(zip(outputs, given if several else [given], strict=False))
-        if given.keys() != outputs.keys():
-            raise UsageError(f"`reference` must give {', '.join(outputs)}, as a tuple or a dict")
-        for name, tensor in outputs.items():
-            yield from self._chunks(tensor, _shaped(given[name], "`reference`", tensor.shape))
+            several = len(shapes) > 1 and isinstance(given, tuple) and len(given) == len(shapes)
+            given = dict(zip(shapes, given if several else [given], strict=False))
+        if given.keys() != shapes.keys():
+            raise UsageError(f"`reference` must give {', '.join(shapes)}, as a tuple or a dict")
+        return {name: _shaped(given[name], "`reference`", shape) for name, shape in shapes.items()}
 
-    def _chunks(self, tensor: Tensor, values: Array) -> Iterator[Chunk]:
-        """The error allowed is a share of the element's size plus the typical one's, since a sum
-        that cancels keeps the errors of its terms."""
-        share = self.description.tolerance
-        if share is None:
-            share = tensor.dtype.roundoff * (_SUM_ROUNDINGS if tensor.dtype.size > 2 else 1)
-        places = np.random.default_rng(0).integers(max(values.size, 1), size=_SAMPLES)
-        sizes = np.abs(values.flat[places].astype(np.float64)) if values.size else np.zeros(0)
-        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        typical = np.median(sizes) if sizes.size else 0.0
-        row = values.size // max(len(values), 1)
-        height = max(1, _CHUNK // max(row, 1))
-
-        def chunk(top: int) -> list[Expected]:
-            part = np.ascontiguousarray(values[top : top + height])
-            errors = {} if tensor.exact else {STANDARD: share * (np.abs(part) + typical)}
-            return [Expected(tensor.name, top * row, part, errors)]
-
-        return (partial(chunk, top) for top in range(0, len(values), height))
+    def _nudged(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Shows how much of a kernel's own rounding the problem magnifies."""
+        nudged, random = {name: x.copy() for name, x in inputs.items()}, np.random.default_rng(0)
+        for tensor in filter(has_edges, self.tensors()):
+            step = _NUDGE * min(tensor.dtype.roundoff, U)
+            nudged[tensor.name] *= 1 + step * random.uniform(-1, 1, tensor.shape)
+        return nudged
 
     def reduced(self) -> Self:
-        """Halves the largest size, and keeps it modulo a power of two, while constraints agree."""
+        return self._within(_EMULATED_ELEMENTS)
+
+    def reduced_for_edges(self) -> Self:
+        return self._within(_EDGE_ELEMENTS)
+
+    def _within(self, elements: int) -> Self:
+        """Cuts the largest size in turn, while the constraints agree."""
+
+        def count(problem: UserProblem) -> int:
+            return sum(tensor.count for tensor in problem.tensors())
+
         small, sizes = self, [name for name, each in self.options().items() if each.size]
-        while sizes and sum(tensor.count for tensor in small.tensors()) > _EMULATED_ELEMENTS:
+        while sizes and count(small) > elements:
             name = max(sizes, key=small.values().__getitem__)
             size = small.values()[name]
-            half = 1 << max(size.bit_length() - 2, 0)
             try:
-                smaller = small.replaced(**{name: half + size % half})
+                smaller = small.replaced(**{name: _halved(size, self.values()[name])})
                 fits = size > _KEPT_SIZE and self.description.keeps_instances(self, smaller)
             except UsageError:
                 fits = False
-            if fits and smaller.bytes < small.bytes:
+            if fits and count(smaller) < count(small):
                 small = smaller
             else:
                 sizes.remove(name)
         return small
+
+
+def _halved(size: int, whole: int) -> int:
+    """About half. It keeps the small odd factors of `whole`, and its remainder by a power of 2."""
+    odd = math.gcd(whole, _KEPT_FACTORS)
+    if size < 64 * odd:
+        odd = 1
+    unit = odd << max((size // odd).bit_length() - 2, 0)
+    return unit + size % unit
 
 
 def _shaped(given: Any, what: str, shape: tuple[int, ...]) -> Array:

@@ -22,9 +22,10 @@ from ckprof.core.plan import Kernel, Launch, Plan
 from ckprof.core.space import MAX_LISTED, Space, name_of
 from ckprof.core.target import Target
 from ckprof.ops.copy import COPY
-from ckprof.tunable.arguments import signature_check
+from ckprof.tunable.arguments import check_tolerance
 from ckprof.tunable.problem import Description, UserProblem, problem_type
 from ckprof.tunable.recipes import Recipe
+from ckprof.tunable.signature import signature_check
 
 _MAX_VALUES = 100_000  # of one parameter
 _ENTRY = re.compile(r"__global__(?:__launch_bounds__\s*\([^{;]*?\)\s|[^({;])*?\b(?!__)(\w+)\s*\(")
@@ -54,6 +55,7 @@ class Tunable:
         defines: Callable[..., Mapping[str, object]] | Mapping[str, object] | None = None,
         shared_bytes: Callable[..., int] | int = 0,
         flops: Callable[..., int] | int = 0,
+        bytes: Callable[..., int] | int | None = None,
         tolerance: float | None = None,
         name: str | None = None,
     ) -> None:
@@ -67,7 +69,7 @@ class Tunable:
         self.tolerance = tolerance
         self.arguments, self.flops = Recipe("`arguments`", arguments), Recipe("`flops`", flops)
         self.grid, self.block = Recipe("`grid`", grid), Recipe("`block`", block)
-        self.reference = Recipe("`reference`", reference)
+        self.reference, self.bytes = Recipe("`reference`", reference), Recipe("`bytes`", bytes)
         self.defines = Recipe("`defines`", defines or {})
         self.shared_bytes = Recipe("`shared_bytes`", shared_bytes)
         rules = [constraints] if callable(constraints) else constraints
@@ -97,10 +99,10 @@ class Tunable:
             raise UsageError(f"`entry` asks for {name!r}, which is no field or parameter")
         if self.name in ops.RESERVED:
             raise UsageError(f"ckprof has an op called {self.name!r}; give this one a `name`")
-        if self.tolerance is not None and not 0 <= self.tolerance < 1:
-            raise UsageError(f"`tolerance` is a share, from 0 to below 1, not {self.tolerance}")
+        check_tolerance(self.tolerance)
         self.arguments.needs(self._defaults)
         self.flops.needs(self._defaults)
+        self.bytes.needs(self._defaults)
         for recipe in self.grid, self.block, self.defines, self.shared_bytes:
             recipe.needs(names)
         # A rule on parameters alone shapes the space; others decide what supports a problem.
@@ -113,7 +115,7 @@ class Tunable:
         instances = space.instances() if space.size <= MAX_LISTED else ()
         if space.size <= MAX_LISTED and not instances:
             raise UsageError("the constraints leave no combination of the parameters")
-        recipes = self.arguments, self.flops, self.reference
+        recipes = self.arguments, self.flops, self.bytes, self.reference
         description = Description(*recipes, self.tolerance, self.keeps_instances)
         problem = problem_type(description, self._defaults)
         baselines = () if problem().flops else (COPY,)
@@ -176,7 +178,7 @@ class Configuration(Instance[UserProblem]):
         entry = _PLACEHOLDER.sub(lambda found: _in_c(known[found[1]]), spec.entry)
         macros = {name: value for name, value in self.values if f"{{{name}}}" not in spec.entry}
         defines = tuple((k, _in_c(v)) for k, v in (macros | dict(spec.defines(known))).items())
-        check = signature_check(entry, problem.arguments)
+        check = signature_check(entry, problem.arguments, problem.tensors())
         kernel = Kernel(spec.source, entry, defines, foreign=True, suffix=check)
         grid, block = _extents(spec.grid, known), _extents(spec.block, known)
         shared_bytes, *_ = _extents(spec.shared_bytes, known)

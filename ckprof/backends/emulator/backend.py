@@ -23,7 +23,7 @@ from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Call, Kernel, Launch, TensorMap, round_up
 from ckprof.core.target import Machine, Target
-from ckprof.core.tensor import Tensor
+from ckprof.core.tensor import Role, Tensor
 
 _RUNTIME = Path(__file__).with_name("runtime")
 _ALIGNMENT = 256  # as cudaMalloc gives
@@ -95,13 +95,18 @@ class Emulator(Backend):
             runtime = self._runtime
             copies = [_load(binary.library, rank) for rank in range(launch.cluster)]
             libraries = [(_address(c.emu_entry), _address(c.emu_dynamic_shared)) for c in copies]
-            regions = [(_address(names[k]), addresses[k], t.span_bytes) for k, t in tensors.items()]
+            regions = [
+                (_address(names[k]), addresses[k], t.span_bytes, t.role is Role.INPUT)
+                for k, t in tensors.items()
+            ]
             tables = [np.array(rows, np.uint64) for rows in (libraries, regions)]
             pointers = [*(table.ctypes.data for table in tables), arguments.at(addresses)]
             numbers = [*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], launch.cluster]
             numbers += [len(regions), launch.shared_bytes, self.target.shared_bytes, next(orders)]
             if failure := runtime.emu_launch(struct.pack("3Q11I", *pointers, *numbers)).decode():
                 status, _, reason = failure.partition(" ")
+                if status == "memory":
+                    raise MemoryError(reason)
                 raise InstanceError(Status(status), _with_lines(reason, binary.library))
 
         return call

@@ -36,6 +36,7 @@ Exchanged exchange(u32 mask, u64 value, int source_lane);
 
 [[gnu::const]] u32 shared_address(const void* pointer);
 void check_atomic(const void* pointer, int bytes);
+void fence();
 
 void copy_async(u32 to, const void* from, int bytes, int valid);
 void copy_async_commit();

@@ -30,7 +30,8 @@ alignas(1024) char emu_dynamic_shared[256 << 10];
 
 inline void __syncthreads() { emu::barrier(0, 0, true); }
 inline void __syncwarp(unsigned mask = ~0u) { emu::exchange(mask, 0, emu::lane()); }
-inline void __threadfence() {}
+inline void __threadfence() { emu::fence(); }
+inline void __threadfence_block() { emu::fence(); }
 inline unsigned __ballot_sync(unsigned mask, int vote) {
   return emu::exchange(mask, vote != 0, emu::lane()).ballot;
 }

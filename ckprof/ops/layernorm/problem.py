@@ -55,9 +55,10 @@ class Layernorm(Problem):
         ]
         tensors.append(rows("y", self.out_dtype or self.dtype, role=Role.OUTPUT))
         if self.write_sum:
-            tensors.append(rows("s", self.dtype, role=Role.OUTPUT))
+            tensors.append(rows("s", self.dtype, role=Role.OUTPUT, trivial=not self.residual))
         if self.stats:
-            tensors += [Tensor(n, DType.FP32, (self.m,), Role.OUTPUT) for n in ("mean", "inv_std")]
+            of_rows = partial(Tensor, dtype=DType.FP32, shape=(self.m,), role=Role.OUTPUT)
+            tensors += [of_rows("mean", trivial=self.rms), of_rows("inv_std")]
         return tensors
 
     def reference(self, sample: Sample) -> Iterator[Chunk]:

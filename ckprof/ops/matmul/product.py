@@ -112,7 +112,7 @@ class Product:
         return (
             self.compressed if self.a.sparse else _stored(self.a.tensor),
             *map(_stored, (self.b.tensor, self.d.tensor)),
-            *map(_view, (self.c, self.gate)),
+            *map(view, (self.c, self.gate)),
             *(Pointer(vector.name if vector else None) for vector in (self.alphas, bias)),
             np.int64(bias_stride(bias) if bias else 0),
             *(self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
@@ -149,7 +149,7 @@ class Product:
     def _compress(self) -> Launch:
         kernel = Kernel.of(_COMPRESS, "compress_operand", input=self.dtype.cuda)
         batches = self.a.tensor.extents[0]
-        arguments = self.compressed, _view(self.a), self.m, self.k, batches
+        arguments = self.compressed, view(self.a), self.m, self.k, batches
         grid = (self._slabs * batches + _SPARE_SLABS,)
         return Launch(kernel, grid, (512 // self.dtype.size,), arguments)
 
@@ -181,7 +181,7 @@ def _stored(tensor: Tensor) -> Argument:
     return Pointer(tensor.name), np.int64(tensor.strides[1]), np.int64(batch_stride(tensor))
 
 
-def _view(matrix: Matrix | None) -> Argument:
+def view(matrix: Matrix | None) -> Argument:
     if matrix is None:
         return Pointer(None), *np.zeros(3, np.int64)
     tensor = matrix.tensor

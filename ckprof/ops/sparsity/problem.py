@@ -128,9 +128,9 @@ class Prune(OfOneMatrix):
 
     def tensors(self) -> Sequence[Tensor]:
         if self.check:
-            return self.a, Tensor(
-                "bad_groups", DType.INT64, (min(1, self.a.count),), Role.OUTPUT, exact=True
-            )
+            shape = (min(1, self.a.count),)
+            count = Tensor("bad_groups", DType.INT64, shape, Role.OUTPUT, exact=True, trivial=True)
+            return self.a, count
         return self.a, self._output("pruned", self.dtype, self.k)
 
     def reference(self, sample: Sample) -> Iterator[Chunk]:

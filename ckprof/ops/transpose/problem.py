@@ -70,7 +70,7 @@ class Transpose(Problem):
         out_shape = tuple(self.shape[axis] for axis in self.perm)
         return (
             Tensor("x", self.dtype, self.shape, content=content),
-            Tensor("y", self.dtype, out_shape, Role.OUTPUT, exact=True),
+            Tensor("y", self.dtype, out_shape, Role.OUTPUT, exact=True, trivial=True),
         )
 
     def reference(self, sample: Sample) -> Iterator[Chunk]:

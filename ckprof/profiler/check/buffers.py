@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ckprof.backends.base import Backend
+from ckprof.backends.base import Backend, Memory
 from ckprof.core.dtypes import Array
 from ckprof.core.plan import round_up
 from ckprof.core.tensor import Role, Tensor
@@ -30,9 +30,7 @@ def footprint(tensors: Iterable[Tensor]) -> int:
 class Buffer:
     """Set 0 is the one that is checked. Padding holds the guards' byte too."""
 
-    def __init__(
-        self, backend: Backend, tensor: Tensor, values: Array | None, sets: int, guard: int
-    ) -> None:
+    def __init__(self, backend: Backend, tensor: Tensor, sets: int, guard: int) -> None:
         self._backend, self.tensor = backend, tensor
         self.lead = guard + tensor.offset * tensor.dtype.size  # bytes before the first element
         self.guard_byte = _NAN_BYTE if tensor.role is Role.INPUT else _MARK_BYTE
@@ -41,22 +39,27 @@ class Buffer:
         self.slot = self._memory.ptr
         self.address = self.slot + self.lead
         self.addresses = [self.address + i * self.slot_bytes for i in range(sets)]
-        self.pristine = None if values is None else backend.allocate(self.slot_bytes)
-        if self.pristine and values is not None:
-            backend.fill(self.pristine.ptr, self.guard_byte, self.slot_bytes)
-            backend.upload(self.pristine.ptr + self.lead, self._padded(values))
-        self.restore()
-        filled = 1
-        while filled < sets:
-            more = min(filled, sets - filled)
-            backend.copy(self.slot + filled * self.slot_bytes, self.slot, more * self.slot_bytes)
-            filled += more
+        backend.fill(self.slot, self.guard_byte, self.slot_bytes * sets)
 
-    def restore(self) -> None:
-        if self.pristine:
-            self._backend.copy(self.slot, self.pristine.ptr, self.slot_bytes)
+    def pristine(self, values: Array) -> Memory:
+        """A slot that holds `values`, to restore from."""
+        memory = self._backend.allocate(self.slot_bytes)
+        self._backend.fill(memory.ptr, self.guard_byte, self.slot_bytes)
+        self._backend.upload(memory.ptr + self.lead, self._padded(values))
+        return memory
+
+    def restore(self, pristine: Memory | None) -> None:
+        if pristine:
+            self._backend.copy(self.slot, pristine.ptr, self.slot_bytes)
         else:
             self._backend.fill(self.slot, self.guard_byte, self.slot_bytes)
+
+    def spread(self) -> None:
+        """Copies set 0 to all the others."""
+        filled, whole = self.slot_bytes, self.slot_bytes * len(self.addresses)
+        while filled < whole:
+            self._backend.copy(self.slot + filled, self.slot, min(filled, whole - filled))
+            filled *= 2
 
     def read(self) -> Array:
         storage = np.empty(self.tensor.span, self.tensor.dtype.numpy)

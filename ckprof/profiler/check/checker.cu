@@ -1,7 +1,7 @@
 // Poisons, compares and guards tensors of any type, where they lie. checker.py is its host half.
 #include "packed.cuh"
 
-enum class Format : int { EXACT, F16, BF16, F32, F64, I8, I32 };
+enum class Format : int { EXACT, F16, BF16, F32, F64, E4M3, E5M2, U8, I8, I16, I32, I64 };
 
 struct Storage {
   u8* first;
@@ -61,7 +61,26 @@ DEVICE void merge(Finding* all, const Finding& mine) {
 }
 
 DEVICE double value_at(const Piece& piece, const void* values, i64 i) {
-  return piece.format == Format::F64 ? static_cast<const double*>(values)[i] : static_cast<const float*>(values)[i];
+  const bool is_wide = piece.format == Format::F64 || piece.format == Format::I64;
+  return is_wide ? static_cast<const double*>(values)[i] : static_cast<const float*>(values)[i];
+}
+
+template <class T> DEVICE const T* as(const u8* element) { return reinterpret_cast<const T*>(element); }
+
+DEVICE double widened(const u8* element, Format format) {
+  switch (format) {
+    case Format::F16: return load_float(as<f16>(element));
+    case Format::BF16: return load_float(as<bf16>(element));
+    case Format::F32: return *as<float>(element);
+    case Format::F64: return *as<double>(element);
+    case Format::E4M3: return load_float(as<e4m3>(element));
+    case Format::E5M2: return load_float(as<e5m2>(element));
+    case Format::U8: return *element;
+    case Format::I8: return *as<i8>(element);
+    case Format::I16: return *as<short>(element);
+    case Format::I32: return *as<int>(element);
+    default: return *as<i64>(element);
+  }
 }
 
 // The error over its bound: at most 1 passes.
@@ -73,12 +92,7 @@ DEVICE double score(const u8* element, int bytes, const Piece& piece, const void
     }
     return 0;
   }
-  const double got = piece.format == Format::F16    ? load_float(reinterpret_cast<const f16*>(element))
-                     : piece.format == Format::BF16 ? load_float(reinterpret_cast<const bf16*>(element))
-                     : piece.format == Format::F32  ? *reinterpret_cast<const float*>(element)
-                     : piece.format == Format::F64  ? *reinterpret_cast<const double*>(element)
-                     : piece.format == Format::I8   ? double(i8(*element))
-                                                    : double(*reinterpret_cast<const int*>(element));
+  const double got = widened(element, piece.format);
   const double expected = value_at(piece, values, i);
   if (got == expected || (got != got && expected != expected)) return 0;
   if (got != got || !is_finite(expected)) return INFINITE;
@@ -101,8 +115,9 @@ extern "C" __global__ void poison(const Storage storage, const Piece piece) {
       continue;
     }
     const double expected = value_at(piece, piece.values, i);
-    const u64 farthest = (1ull << (8 * bytes - 1)) - (expected < 0);
-    const u64 bits = piece.format >= Format::I8 ? farthest : expected == expected ? ~0ull : 0;
+    u64 bits = expected == expected ? ~0ull : 0;  // NaN, unless that is expected
+    if (piece.format == Format::U8) bits = expected < 128 ? 255 : 0;
+    if (piece.format > Format::U8) bits = (1ull << (8 * bytes - 1)) - (expected < 0);  // the farther end
     if (bytes == 1) *element = bits;
     else if (bytes == 2) *reinterpret_cast<u16*>(element) = bits;
     else if (bytes == 4) *reinterpret_cast<u32*>(element) = bits;

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckprof.backends.base import Backend, Work
-from ckprof.core.dtypes import DType
+from ckprof.backends.base import Backend, Memory, Work
 from ckprof.core.plan import Argument, Kernel, Launch, ceil_div
+from ckprof.core.problem import STANDARD
 from ckprof.core.tensor import Role, Tensor
 from ckprof.profiler.check.buffers import Buffer
 from ckprof.profiler.check.reference import Piece, Reference, value_type
@@ -19,7 +19,7 @@ KERNELS = {
     entry: Kernel(Path(__file__).with_suffix(".cu"), entry, trusted=True)
     for entry in ("poison", "compare", "find_changes")
 }
-_FORMATS = (None, DType.FP16, DType.BF16, DType.FP32, DType.FP64, DType.INT8, DType.INT32)
+_FORMATS = "exact fp16 bf16 fp32 fp64 e4m3 e5m2 uint8 int8 int16 int32 int64".split()  # noqa: SIM905
 _FINDING = np.dtype(
     [("count", "u8"), ("worst", "u8"), ("inverted_least", "u8", 3), ("most", "u8", 3)]
 )
@@ -37,8 +37,13 @@ class Checker:
     """Each buffer has two findings on the device: one for its elements, one for its guards."""
 
     def __init__(
-        self, backend: Backend, buffers: Mapping[str, Buffer], reference: Reference
+        self,
+        backend: Backend,
+        buffers: Mapping[str, Buffer],
+        pristine: Mapping[str, Memory],
+        reference: Reference,
     ) -> None:
+        self._pristine = pristine
         self._backend, self._buffers, self._reference = backend, buffers, reference
         self._shape = len(buffers) + 1, 2  # the last serves each scratch tensor in turn
         self._findings = backend.allocate(math.prod(self._shape) * _FINDING.itemsize)
@@ -81,6 +86,17 @@ class Checker:
                 faults.append(_describe_change(buffer, found))
         return Verdict(worst if math.isfinite(worst) else None, faults)
 
+    def passes(self, name: str) -> bool:
+        """Whether the elements of that output are right as they lie."""
+        finding, address = np.empty((), _FINDING), self._finding(0, 0)
+        self._backend.fill(int(address), 0, _FINDING.itemsize)
+        for piece in self._reference.pieces():
+            if piece.tensor.name == name:
+                self._on_piece("compare", self._buffers[name], piece, STANDARD, address)()
+                if self._backend.download(int(address), finding)["count"]:
+                    return False
+        return True
+
     def _describe_element(self, buffer: Buffer, piece: Piece, index: int, ratio: float) -> str:
         expected = np.empty((), value_type(piece.tensor))
         self._backend.download(
@@ -93,7 +109,7 @@ class Checker:
 
     def _guard_check(self, number: int, buffer: Buffer) -> Work:
         tensor, words = buffer.tensor, buffer.slot_bytes // 8
-        written = tensor.role is not Role.INPUT
+        written, pristine = tensor.role is not Role.INPUT, self._pristine.get(tensor.name)
         start, end = ceil_div(buffer.lead, 8), (buffer.lead + tensor.span_bytes) // 8
         gap = max(0, end - start) if written and tensor.span == tensor.count else 0
         return _bind(
@@ -102,7 +118,7 @@ class Checker:
             words - gap,
             _storage(buffer),
             np.uint64(buffer.slot),
-            np.uint64(buffer.pristine.ptr if buffer.pristine else 0),
+            np.uint64(pristine.ptr if pristine else 0),
             np.uint64(buffer.guard_byte * 0x0101010101010101),
             np.bool_(written),
             *map(np.int64, (words, start, gap)),
@@ -143,7 +159,7 @@ def _piece(piece: Piece, bound: str | None) -> Argument:
     return (
         *map(np.uint64, (piece.values.ptr, errors, otherwise, piece.first, piece.count)),
         *map(np.float64, (dtype.roundoff, dtype.smallest_subnormal, dtype.largest)),
-        _FORMATS.index(None if piece.tensor.exact else dtype),
+        _FORMATS.index("exact" if piece.tensor.exact else dtype),
     )
 
 

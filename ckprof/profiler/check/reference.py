@@ -1,4 +1,4 @@
-"""The host's float64 reference, moved to the device chunk by chunk."""
+"""The float64 reference in device memory: the host's, chunk by chunk, or else the GPU's own."""
 
 import itertools
 from collections import Counter
@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from ckprof.backends.base import Backend, Memory
-from ckprof.core.dtypes import Array
-from ckprof.core.problem import Chunk, Expected, Problem, Sample
-from ckprof.core.tensor import Tensor
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.errors import MachineError
+from ckprof.core.problem import STANDARD, Chunk, DeviceReference, Expected, Problem, Sample
+from ckprof.core.tensor import Role, Tensor
 
 _CHUNKS_AT_ONCE = 32  # where the reference does not stay on the device
+
+
+class NotFinite(Exception):
+    """The reference of an edge draw, which then says nothing of a kernel."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +35,9 @@ class Piece:
 
 
 def value_type(tensor: Tensor) -> np.dtype[Any]:
-    return tensor.dtype.numpy if tensor.exact or tensor.dtype.size == 8 else np.dtype(np.float32)
+    if tensor.exact:
+        return tensor.dtype.numpy
+    return np.dtype(np.float64 if tensor.dtype.size == 8 else np.float32)
 
 
 def resident_bytes(problem: Problem, bounds: int) -> int:
@@ -45,12 +52,24 @@ class Reference:
     """Stays on the device where it fits, and else is computed again for every use."""
 
     def __init__(
-        self, backend: Backend, problem: Problem, sample: Sample, pool: Executor, *, resident: bool
+        self,
+        backend: Backend,
+        problem: Problem,
+        sample: Sample,
+        pool: Executor,
+        *,
+        resident: bool,
+        on_device: Mapping[str, int] | None = None,
     ) -> None:
+        """`on_device`, the inputs' addresses, lets the GPU compute it where the problem can."""
         self._backend, self._problem, self._sample, self._pool = backend, problem, sample, pool
         self._outputs = {tensor.name: tensor for tensor in problem.tensors() if tensor.is_written}
-        self.is_resident = resident
-        self._resident = self._compute_whole() if resident else None
+        self.is_resident, self.is_from_gpu = resident, False
+        self._resident: list[Piece] | None = None
+        if resident and on_device and (recipe := problem.device_reference(sample)):
+            self._resident, self.is_from_gpu = [self._compute_on_device(recipe, on_device)], True
+        elif resident:
+            self._resident = self._compute_whole()
 
     def pieces(self) -> Iterator[Piece]:
         if self._resident is not None:
@@ -91,6 +110,27 @@ class Reference:
         assert all(delivered[name] == piece.count for name, piece in pieces.items())
         return list(pieces.values())
 
+    def _compute_on_device(self, recipe: DeviceReference, inputs: Mapping[str, int]) -> Piece:
+        backend, (tensor,) = self._backend, self._outputs.values()
+        piece = self._allocate(tensor, 0, tensor.count)
+        written = {recipe.VALUES: piece.values, **piece.errors}
+        floats = [Tensor(name, DType.FP32, tensor.shape, Role.OUTPUT) for name in written]
+        read = [each for each in self._problem.tensors() if each.is_read]
+        executable = backend.bind(recipe.plan, read + floats, backend.build)
+        executable.whole({**inputs, **{k: each.ptr for k, each in written.items()}}, backend.stream)
+        for expected in itertools.chain(*self._pool.map(_evaluate, recipe.spot_checks)):
+            # The order of a float64 sum moves it by a sliver of the error that a kernel may have.
+            slack = expected.errors[STANDARD] * 2.0**-10 + DType.FP32.smallest_subnormal
+            for name, hosts in {recipe.VALUES: expected.values, **expected.errors}.items():
+                found = np.empty(hosts.shape, np.float32)
+                backend.download(written[name].ptr + 4 * expected.first, found)
+                if not np.allclose(found, hosts, rtol=2.0**-23, atol=slack, equal_nan=True):
+                    raise MachineError(
+                        f"the GPU's reference differs from the host's near element "
+                        f"{expected.first} of {tensor.name}; use --host-reference"
+                    )
+        return piece
+
     def _allocate(self, tensor: Tensor, first: int, count: int) -> Piece:
         values = self._backend.allocate(count * value_type(tensor).itemsize)
         bounds = () if tensor.exact else self._sample.bounds
@@ -106,6 +146,8 @@ class Reference:
         if piece.otherwise and expected.otherwise is not None:
             parts.append((piece.otherwise, expected.otherwise, dtype))
         with np.errstate(all="ignore"):
+            if self._sample.at_edge and not np.isfinite(expected.values).all():
+                raise NotFinite
             for memory, array, kind in parts:
                 values = np.ascontiguousarray(np.broadcast_to(array, expected.values.shape), kind)
                 self._backend.upload(memory.ptr + offset * values.itemsize, values)

@@ -91,7 +91,8 @@ def _overlays(given: Arguments, merged: Sequence[Node]) -> list[Arguments] | Non
             given[key].value, str
         ):
             rest = {name: node for name, node in given.items() if name != key}
-            return [rest | node.mapping(f"each entry of `{key}`") for node in given[key].items()]
+            what, entries = f"each entry of `{key}`", given[key].items()
+            return [rest if node.value is None else rest | node.mapping(what) for node in entries]
     return None
 
 

@@ -83,6 +83,7 @@ class Case:
             "norm_check": self._get("norm_check", _SWITCH, False),
             "warmup": self._get("cold_iters", _COUNT, None),
             "repeat": self._get("iters", _COUNT, None) or None,
+            "edge_draws": False,  # the file says what data to use
             "instance_index": index if index > 0 else -1,
         }
 
@@ -126,6 +127,8 @@ class Case:
                 }
         else:
             sizes, stored = [k], {"d": (operand := stored["ab"[sparse_b]])}
+            if operand.stride == 0 and batches > 0:  # every batch is the same matrix
+                batches = flags["batch_count"] = 1
             along_k = (operand.order == "row") == (layout[sparse_b] == "NT"[sparse_b])
             flags |= {"m": n if sparse_b else m, "order": "row" if along_k else "col"}
             flags |= {"lda": operand.ld, "stride_a": operand.stride}

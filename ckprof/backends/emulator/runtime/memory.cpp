@@ -1,5 +1,7 @@
 // Checks every access. Kernels are compiled with the sanitizers' instrumentation, but linked to
 // the hooks at the end of this file instead of the sanitizers' libraries.
+#include <utility>
+
 #include "state.h"
 
 namespace emu {
@@ -15,29 +17,42 @@ bool races(const Access& earlier, const Access& later) {
   return earlier.byte_mask & later.byte_mask && (!same_warp || earlier.clock == later.clock);
 }
 
+// Adds an access to the history of one of the words that it covers.
+void note(History& history, const Fiber& fiber, u64 address, u64 bytes, bool writes, const char* verb, bool shared) {
+  Access access = {fiber.block->epoch, fiber.warp->clock, fiber.pc, (unsigned short)fiber.thread, 15};
+  if (bytes < 4) access.byte_mask = ((1 << bytes) - 1) << address % 4;
+  // Many threads may set one flag in global memory. If their values differ, the result tells.
+  const bool after_write = (shared || !writes) && races(history.write, access);
+  const bool after_read = races(history.read, access);
+  if (after_write || (writes && after_read)) {
+    const Access& other = after_write ? history.write : history.read;
+    fail("wrong", "%s %s memory in a race with thread %d's %s at @%u", verb, shared ? "shared" : "global",
+         other.thread, after_write ? "write" : "read", other.pc);
+  }
+  if (writes) history.write = access;
+  else if (!after_read) history.read = access;  // else keep the other's, which this thread's write would race
+}
+
 void watch(Fiber& fiber, u32 address, u32 bytes, bool writes) {
   Block& block = *fiber.block;
   const char* verb = writes ? "writes" : "reads";
-  Access access = {block.epoch, fiber.warp->clock, fiber.pc, (unsigned short)fiber.thread, 15};
-  if (bytes < 4) access.byte_mask = ((1 << bytes) - 1) << address % 4;
   for (u32 word = address / 4; word < (address + bytes + 3) / 4; ++word) {
-    History& history = block.history[word];
     if (block.stamps[word] == LOADING) {
       fail("wrong", "%s shared memory under a copy that was not waited for", verb);
     }
-    const bool after_write = races(history.write, access), after_read = races(history.read, access);
-    if (after_write || (writes && after_read)) {
-      const Access& other = after_write ? history.write : history.read;
-      fail("wrong", "%s shared memory in a race with thread %d's %s at @%u", verb, other.thread,
-           after_write ? "write" : "read", other.pc);
-    }
-    if (writes) {
-      history.write = access;
-      if (block.stamps[word] != UNFENCED) fiber.unfenced.push_back(word);
-      block.stamps[word] = UNFENCED;
-    } else if (!after_read) {  // else keep the other's read, which a write by this thread would race
-      history.read = access;
-    }
+    note(block.history[word], fiber, address, bytes, writes, verb, true);
+    if (!writes) continue;
+    if (block.stamps[word] != UNFENCED) fiber.unfenced.push_back(word);
+    block.stamps[word] = UNFENCED;
+  }
+}
+
+void watch_global(Fiber& fiber, const void* at, u64 bytes, bool writes, const char* verb) {
+  Block& block = *fiber.block;
+  if (block.global_epoch != block.epoch) block.global_history = {};
+  block.global_epoch = block.epoch;
+  for (u64 word = u64(at) / 4; word < (u64(at) + bytes + 3) / 4; ++word) {
+    note(block.global_history[word], fiber, u64(at), bytes, writes, verb, false);
   }
 }
 
@@ -45,28 +60,30 @@ bool is_shared(const Block& block, const void* at, u64 bytes) {
   return block.dynamic_shared.holds(at, bytes) || block.static_shared.holds(at, bytes);
 }
 
-void check_elsewhere(const Block& block, const void* at, u64 bytes, const char* verb) {
+void check_elsewhere(Fiber& fiber, const void* at, u64 bytes, bool writes, const char* verb) {
+  const Block& block = *fiber.block;
   const Span reserved = {block.dynamic_shared.first, 256 << 10};
   if (reserved.holds(at, 1)) {
     fail("crash", "%s byte %td of %llu of dynamic shared memory", verb,
          static_cast<const char*>(at) - reserved.first, block.dynamic_shared.bytes);
   }
-  if (!block.image.holds(at, bytes)) check_global(at, bytes, verb);
+  // A write to an input is a fault already, so reading one is no race.
+  if (block.image.holds(at, bytes) || !check_global(at, bytes, verb).is_input) watch_global(fiber, at, bytes, writes, verb);
 }
 
 [[gnu::always_inline]] inline void check(const void* at, u64 bytes, bool writes) {
   if (stacks.holds(at, 1) || !bytes) return;
   Fiber& fiber = caller();
   if (is_shared(*fiber.block, at, bytes)) watch(fiber, shared_address(at), bytes, writes);
-  else check_elsewhere(*fiber.block, at, bytes, writes ? "writes" : "reads");
+  else check_elsewhere(fiber, at, bytes, writes, writes ? "writes" : "reads");
 }
 
 }  // namespace
 
-void check_global(const void* at, u64 bytes, const char* verb) {
+const Region& check_global(const void* at, u64 bytes, const char* verb) {
   const Region* const end = launch->regions + launch->region_count;
   for (const Region* region = launch->regions; region < end; ++region) {
-    if (Span{region->first, region->bytes}.holds(at, bytes)) return;
+    if (Span{region->first, region->bytes}.holds(at, bytes)) return *region;
   }
   const Region* nearest = nullptr;
   long long least = NEAR;
@@ -84,10 +101,14 @@ void check_global(const void* at, u64 bytes, const char* verb) {
        static_cast<const char*>(at) - nearest->first, nearest->bytes);
 }
 
+// An atomic races with plain writes alone, as a read does. After a fence, it orders like a barrier.
 void check_atomic(const void* at, int bytes) {
-  const Block& block = *caller().block;
-  if (!is_shared(block, at, bytes)) check_elsewhere(block, at, bytes, "updates");
+  Fiber& fiber = caller();
+  if (std::exchange(fiber.fenced, false)) fiber.block->global_history = {};
+  if (!is_shared(*fiber.block, at, bytes)) check_elsewhere(fiber, at, bytes, false, "updates");
 }
+
+void fence() { self->fenced = true; }
 
 u32 shared_address(const void* pointer) {
   const Block& block = *self->block;

@@ -15,7 +15,7 @@ extern "C" void* __tls_get_addr(size_t* module_and_offset);
 namespace emu {
 namespace {
 
-constexpr u64 STACK_BYTES = 256 << 10, MAX_FIBERS = 16 * 1024;
+constexpr u64 STACK_BYTES = 256 << 10;
 std::vector<Fiber> fibers;
 std::vector<Warp> warps;
 Context scheduler;
@@ -56,6 +56,17 @@ void set_up_blocks() {
     block.dynamic_address = STATIC_SHARED + (block.static_shared.bytes + 1023) / 1024 * 1024;
     block.history.resize((block.dynamic_address + launch->shared_bytes + 3) / 4);
   }
+}
+
+// Only the pages that are used take memory.
+bool reserve_stacks(u64 bytes) {
+  if (bytes <= stacks.bytes) return true;
+  void* first = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (first == MAP_FAILED) return false;
+  munmap(stacks.first, stacks.bytes);
+  madvise(first, bytes, MADV_NOHUGEPAGE);
+  stacks = {static_cast<char*>(first), bytes};
+  return true;
 }
 
 uint3 unflatten(u64 index, uint3 size) {
@@ -167,12 +178,6 @@ extern "C" const char* emu_launch(const Launch* description) {
   launch = description;
   now = 1;
   failure.clear();
-  if (!stacks.first) {  // only the pages that are used take memory
-    stacks.bytes = MAX_FIBERS * STACK_BYTES;
-    stacks.first = static_cast<char*>(mmap(nullptr, stacks.bytes, PROT_READ | PROT_WRITE,
-                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-    madvise(stacks.first, stacks.bytes, MADV_NOHUGEPAGE);
-  }
   set_up_blocks();
   if (blocks[0].static_shared.bytes + launch->shared_bytes > launch->shared_limit) {
     return "unsupported its static and dynamic shared memory together are past the limit";
@@ -180,6 +185,7 @@ extern "C" const char* emu_launch(const Launch* description) {
   const u32 threads = launch->block.x * launch->block.y * launch->block.z;
   warps.resize(launch->cluster * ((threads + 31) / 32));
   fibers.assign(warps.size() * 32, {});
+  if (!reserve_stacks(fibers.size() * STACK_BYTES)) return "memory the emulator's threads have no room for their stacks";
   const u64 clusters = u64(launch->grid.x) * launch->grid.y * launch->grid.z / launch->cluster;
   for (u64 i = 0; i < clusters && failure.empty(); ++i) {
     start_cluster((launch->order % 2 ? clusters - 1 - i : i) * launch->cluster, threads);

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "emulator.h"
@@ -18,7 +19,7 @@ struct Library {  // one copy of the kernel for each block of a cluster
   char* dynamic_shared;
 };
 
-struct Region { const char* name; char* first; u64 bytes; };
+struct Region { const char* name; char* first; u64 bytes, is_input; };
 
 struct Launch {
   const Library* libraries;
@@ -78,6 +79,8 @@ struct Block {
   std::map<u32, Mbarrier> mbarriers;
   std::vector<History> history;  // these two by shared word
   std::vector<u32> stamps;
+  std::unordered_map<u64, History> global_history;  // by word, within one epoch
+  u32 global_epoch;
 };
 
 struct Fiber {
@@ -98,7 +101,7 @@ struct Fiber {
   std::vector<PendingWgmma> wgmmas;
   std::vector<u32> unfenced;
   u32 copy_groups, wgmma_groups;
-  bool wgmma_fenced;
+  bool wgmma_fenced, fenced;
 };
 
 inline const Launch* launch;
@@ -131,7 +134,7 @@ template <class T> T& operands(const Fiber& lane) { return *static_cast<T*>(lane
 
 // ---- memory.cpp
 
-void check_global(const void* at, u64 bytes, const char* verb);
+const Region& check_global(const void* at, u64 bytes, const char* verb);
 char* shared_pointer(Block& block, u32 address, u32 bytes);
 // An ordinary access by `fiber`, checked for races.
 char* touch_shared(Fiber& fiber, u32 address, u32 bytes, bool writes);

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ckprof.core.dtypes import DType
+from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import HostCall, Plan, scratch_bytes
 from ckprof.core.tensor import Tensor
@@ -84,20 +84,28 @@ class _Matmul:
         self._scales = np.array([p.alpha, p.beta]).astype(scale.numpy)
 
     def plans(self) -> list[Plan]:
-        lt = self._lt
-        preference = self._create("matmul_preference")
-        limit = lt.MatmulPreferenceAttribute.MAX_WORKSPACE_BYTES
-        set_attribute(
-            lt.matmul_preference_set_attribute, preference, limit, value=np.uint64(_MAX_WORKSPACE)
-        )
-        self._found = np.zeros(_MAX_ALGORITHMS, lt.matmul_heuristic_result_dtype)
+        schemes = self._lt.ReductionScheme
+        # A split of k that rounds its partial sums fails the check, and may hide one that does not.
+        self._offers = [self._offer(mask) for mask in (schemes.MASK, schemes.COMPUTE_TYPE)]
+        distinct = {
+            found[i]["algo"].tobytes(): (found[i:].ctypes.data, int(found[i]["workspace_size"]))
+            for found in self._offers
+            for i in range(len(found))
+        }
+        return [self._plan(*each) for each in distinct.values()]
+
+    def _offer(self, reductions: int) -> Array:
+        lt, preference = self._lt, self._create("matmul_preference")
+        where, keys = (lt.matmul_preference_set_attribute, preference), lt.MatmulPreferenceAttribute
+        set_attribute(*where, keys.MAX_WORKSPACE_BYTES, value=np.uint64(_MAX_WORKSPACE))
+        set_attribute(*where, keys.REDUCTION_SCHEME_MASK, value=np.uint32(reductions))
+        found = np.zeros(_MAX_ALGORITHMS, lt.matmul_heuristic_result_dtype)
         count = np.zeros(1, np.int32)
         lt.matmul_algo_get_heuristic(
             *(self._handle, self._operation, *self._layouts, preference),
-            *(_MAX_ALGORITHMS, self._found.ctypes.data, count.ctypes.data),
+            *(_MAX_ALGORITHMS, found.ctypes.data, count.ctypes.data),
         )
-        sizes = self._found["workspace_size"][: count[0]].tolist()
-        return [self._plan(self._found[i:].ctypes.data, size) for i, size in enumerate(sizes)]
+        return found[: count[0]]
 
     def _plan(self, algorithm: int, workspace: int) -> Plan:
         scratch = (scratch_bytes("workspace", workspace),) if workspace else ()

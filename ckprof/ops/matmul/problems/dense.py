@@ -12,11 +12,11 @@ from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
 from ckprof.core.options import option
 from ckprof.core.plan import round_up
-from ckprof.core.problem import Chunk, Problem, Sample
+from ckprof.core.problem import Chunk, DeviceReference, Problem, Sample
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
-from ckprof.ops.matmul.problems import reference
+from ckprof.ops.matmul.problems import gpu_reference, reference
 from ckprof.ops.matmul.product import Matrix, Product
 
 _ACTIVATION = Choice(ACTIVATIONS, {"fastgelu": "gelu"})
@@ -197,6 +197,13 @@ class Gemm(Problem):
 
     def reference(self, sample: Sample) -> Iterable[Chunk]:
         return reference.chunks(self.product, sample)
+
+    def device_reference(self, sample: Sample) -> DeviceReference | None:
+        return gpu_reference.of(self.product, sample)
+
+    @property
+    def tensor_core_rate(self) -> float:
+        return super().tensor_core_rate * (2 if self.product.a.sparse else 1)
 
     @property
     def flops(self) -> int:

@@ -39,7 +39,7 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
     a, b = _batched(a, p.batches), _batched(b, p.batches)
     alphas = spread(p.alphas) if p.alphas else np.full((1, 1), np.float32(p.alpha))
     bias = spread(p.bias) if p.bias else None
-    activation, slope, factor = p.activation, p.activation.slope, _sum_factor(p, sample.fill)
+    activation, slope, factor = p.activation, p.activation.slope, sum_factor(p, sample.fill)
 
     def chunk(batch: int, rows: slice) -> list[Expected]:
         # In place where it can be: these passes cost more than the product itself.
@@ -63,6 +63,8 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
         scaled_norms = _norms(left, "mk,mk->m")[:, None] * np.abs(alpha) * slope
         error *= 4 * U * slope
         error += scaled_norms * (factor * b_norms[batch])
+        if underflow := underflow_error(p):
+            error += underflow * np.maximum(np.abs(alpha), 1) * slope
         if SHORT_SUMS in sample.bounds:
             extras[SHORT_SUMS] = scaled_norms * (((p.k + 32) * 2.0**-15 - factor) * b_norms[batch])
         sides = [activation.other_side(x, error)] if activation.has_step else []
@@ -108,7 +110,12 @@ def _chunk_rows(p: Product) -> int:
     return max(1, min(max(128, (1 << 18) // width), (1 << 22) // width, max(32, p.m // 16)))
 
 
-def _sum_factor(p: Product, fill: Fill | None) -> float:
+def underflow_error(p: Product) -> float:
+    """Each term may lose fp32's smallest step, which only an fp32 output can show."""
+    return (p.k + 2) * DType.FP32.smallest_subnormal if p.out_dtype is DType.FP32 else 0.0
+
+
+def sum_factor(p: Product, fill: Fill | None) -> float:
     """The error of a sum, as a share of the product of its row's and its column's norms."""
     dtype = p.dtype
     if fill is Fill.EXACT or dtype.is_integer:

@@ -1,0 +1,61 @@
+// A product and its error bounds in float64, as reference.py has them. It shares no indexing and
+// no epilogue with the kernels that it judges.
+#include "packed.cuh"
+
+constexpr int TILE = 64, DEPTH = 16, SIDE = 16, EACH = TILE / SIDE;
+
+struct Operand {
+  const INPUT* data;
+  i64 batch_stride, row_stride, column_stride;
+};
+
+struct Numbers { double alpha, sum_factor, underflow, slope, tanh_error, roundoff, smallest; };
+
+// TILE lines of DEPTH terms. Neighbouring threads take neighbouring elements.
+DEVICE void stage(double (&to)[DEPTH][TILE + 1], const INPUT* from, i64 line_stride, i64 term_stride, int lines, int terms) {
+  for (int i = threadIdx.x; i < TILE * DEPTH; i += SIDE * SIDE) {
+    const int line = term_stride == 1 ? i / DEPTH : i % TILE, term = term_stride == 1 ? i % DEPTH : i / TILE;
+    to[term][line] = line < lines && term < terms ? load_float(from + line * line_stride + term * term_stride) : 0;
+  }
+}
+
+DEVICE double gelu(double x) {
+  if (x < -10) x = -10;
+  return 0.5 * x * (1 + tanh(0.7978845608 * x * (1 + 0.044715 * x * x)));
+}
+
+extern "C" __global__ void reference(const Operand a, const Operand b, const BIAS* bias, float* values, float* errors,
+                                     float* unfused_errors, int m, int n, int k, int is_gelu, int is_relu, const Numbers p) {
+  __shared__ double left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];
+  const int down = ceil_div(m, TILE), across = ceil_div(n, TILE), y = threadIdx.x / SIDE, x = threadIdx.x % SIDE;
+  const i64 batch = blockIdx.x / down / across, top = blockIdx.x % down * TILE, first = blockIdx.x / down % across * TILE;
+  double sums[EACH][EACH] = {}, row_squares[EACH] = {}, column_squares[EACH] = {};
+  for (int done = 0; done < k; done += DEPTH) {
+    stage(left, a.data + batch * a.batch_stride + top * a.row_stride + done * a.column_stride, a.row_stride, a.column_stride, m - top, k - done);
+    stage(right, b.data + batch * b.batch_stride + first * b.column_stride + done * b.row_stride, b.column_stride, b.row_stride, n - first, k - done);
+    __syncthreads();
+    for (int term = 0; term < DEPTH; ++term) {
+      for (int i = 0; i < EACH; ++i) {
+        const double of_row = left[term][y + SIDE * i], of_column = right[term][x + SIDE * i];
+        row_squares[i] += of_row * of_row;
+        column_squares[i] += of_column * of_column;
+        for (int j = 0; j < EACH; ++j) sums[i][j] += of_row * right[term][x + SIDE * j];
+      }
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int each = 0; each < EACH * EACH; ++each) {
+    const int i = each / EACH, j = each % EACH;
+    const i64 row = top + y + SIDE * i, column = first + x + SIDE * j, at = (batch * m + row) * n + column;
+    if (row >= m || column >= n) continue;
+    const double product = p.alpha * sums[i][j], added = bias ? load_float(bias + column) : 0, sum = product + added;
+    const double norms = sqrt(row_squares[i]) * sqrt(column_squares[j]) * fabs(p.alpha);
+    const double underflow = p.underflow * (fabs(p.alpha) > 1 ? fabs(p.alpha) : 1);
+    double error = p.slope * (0x1p-22 * (fabs(product) + fabs(added)) + p.sum_factor * norms + underflow);
+    if (is_gelu) error += p.tanh_error * fabs(sum);
+    values[at] = is_gelu ? gelu(sum) : is_relu && sum < 0 ? 0 : sum;
+    errors[at] = error;
+    if (unfused_errors) unfused_errors[at] = error + p.slope * (p.roundoff * fabs(product) + p.smallest / 2);
+  }
+}

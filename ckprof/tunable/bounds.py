@@ -1,0 +1,88 @@
+"""How far each element of a user's output may be from its reference."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.problem import STANDARD, Chunk, Expected
+from ckprof.core.tensor import Tensor
+
+_CHUNK = 1 << 19
+_SAMPLES = 1 << 16  # from which an output's typical size is taken
+_SUM_ROUNDINGS = 256  # the default tolerance of fp32 and fp64 outputs, in roundoffs
+_UPDATE_ROUNDINGS = 3  # of a value that is updated in place, beside its last
+
+
+@dataclass(frozen=True)
+class Bound:
+    tolerance: float | None = None  # as the description gives it
+    ulps: int | None = None
+    before: Array | None = None  # of a tensor that is updated in place
+    nudged: Array | None = None  # at an edge: the reference of inputs moved by a few roundoffs
+
+    def chunks(self, tensor: Tensor, values: Array) -> Iterator[Chunk]:
+        """The error allowed is a share of the element's size plus the typical one's, since a sum
+        that cancels keeps the errors of its terms."""
+        dtype, share, before = tensor.dtype, self.tolerance or 0.0, None
+        if self.tolerance is None and self.ulps is None:
+            share = dtype.roundoff * (_SUM_ROUNDINGS if dtype.size > 2 else 1)
+            before = self.before
+        places = np.random.default_rng(0).integers(max(values.size, 1), size=_SAMPLES)
+        some = values.flat[places].astype(np.float64) if values.size else np.zeros(0)
+        typical = typical_change = self._typical(some, dtype)
+        if before is not None and values.size:
+            typical_change = self._typical(some - before.flat[places].astype(np.float64), dtype)
+        sensitivity = 0.0
+        if self.nudged is not None:
+            moved = np.abs(self.nudged.astype(np.float64) - values)
+            sensitivity = moved.max(initial=0, where=(np.abs(values) + moved <= dtype.largest))
+        row = values.size // max(len(values), 1)
+        height = max(1, _CHUNK // max(row, 1))
+
+        def chunk(top: int) -> list[Expected]:
+            part = np.ascontiguousarray(values[top : top + height])
+            if tensor.exact:
+                return [Expected(tensor.name, top * row, part)]
+            size = np.abs(part)
+            error = share * (size + typical)
+            if before is not None:  # a small update must not hide behind the value
+                change = np.abs(part - before[top : top + height].astype(np.float64))
+                error = np.minimum(error, share * (change + typical_change))
+                error += _UPDATE_ROUNDINGS * dtype.roundoff * size
+            if self.ulps:  # the checker adds half a step, for the last rounding
+                part = _rounded(part, dtype)
+                error += (self.ulps - 0.5) * _step(part, dtype)
+            if sensitivity:
+                error += sensitivity
+            return [Expected(tensor.name, top * row, part, {STANDARD: error})]
+
+        return (partial(chunk, top) for top in range(0, len(values), height))
+
+    def _typical(self, some: Array, dtype: DType) -> float:
+        sizes = np.abs(some)
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        if not sizes.size:
+            return 0.0
+        if self.nudged is None:
+            return float(np.median(sizes))
+        # At an edge most elements may all but vanish, as those of a softmax do.
+        return float(np.mean(sizes * (sizes <= dtype.largest)))
+
+
+def _rounded(values: Array, dtype: DType) -> Array:
+    wide = values.astype(np.float64)
+    if dtype.is_integer:
+        return np.asarray(np.rint(wide))
+    if dtype.is_fp8:  # which saturates
+        wide = np.clip(wide, -dtype.largest, dtype.largest)
+    return wide.astype(dtype.numpy).astype(np.float64)
+
+
+def _step(values: Array, dtype: DType) -> Array | float:
+    if dtype.is_integer:
+        return 1.0
+    steps = np.ldexp(dtype.roundoff, np.frexp(values)[1]) * (values != 0)
+    return np.asarray(np.maximum(steps, dtype.smallest_subnormal))
