@@ -3,6 +3,7 @@
 python -m benchmarks.in_context [--pdl]
 
 The timer here is PyTorch's. A small `add_` runs before each product, and its own time is taken off.
+Its data is always cold, as a large product evicts it, which would else count as the product's time.
 """
 
 import random
@@ -34,10 +35,12 @@ def captured(calls):
 def microseconds(graphs):
     """The median of each, over shuffled rounds."""
     samples = {name: [] for name in graphs}
+    flushed = torch.zeros(ROTATED_BYTES // 4, device="cuda")
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     for _ in range(ROUNDS):
         for name in random.sample(list(graphs), len(graphs)):
             time.sleep(0.002)
+            flushed.sum()
             torch.cuda._sleep(1_500_000)  # while the host queues the graph
             start.record()
             graphs[name].replay()
@@ -55,14 +58,20 @@ def holds(m, n, k):
     sets = min(LAUNCHES, 2 + ROTATED_BYTES // (2 * (m * k + n * k + m * n)))
     tensors = [(normal(m, k), normal(n, k) / k**0.5, normal(m, n)) for _ in range(sets)]
     tensors *= max(1, min(LAUNCHES, round(1000 / record.best.time_us)) // sets)
-    other = partial(torch.zeros(132 * 1024, device="cuda").add_, 1)
 
     def spaced(product):
-        return captured([call for each in tensors for call in (other, partial(product, *each))])
+        others = torch.zeros(len(tensors), 132 * 1024, device="cuda")
+        calls = [
+            (partial(x.add_, 1), partial(product, *each))
+            for x, each in zip(others, tensors, strict=True)
+        ]
+        return captured([call for pair in calls for call in pair]), others
 
-    graphs = {"ours": spaced(tuned), "torch": spaced(lambda a, b, d: torch.mm(a, b.T, out=d))}
-    whole = microseconds(graphs | {"other": captured([other] * len(tensors))})
-    ours, theirs = ((whole[name] - whole["other"]) / len(tensors) for name in graphs)
+    products = {"ours": tuned, "torch": lambda a, b, d: torch.mm(a, b.T, out=d)}
+    graphs = {name: spaced(product) for name, product in products.items()}
+    graphs["other"] = spaced(lambda *_: None)
+    whole = microseconds({name: graph for name, (graph, _) in graphs.items()})
+    ours, theirs = ((whole[name] - whole["other"]) / len(tensors) for name in products)
     reported = record.best.time_us
     is_close = abs(reported - ours) <= max(SHARE * ours, MICROSECONDS)
     print(

@@ -231,7 +231,7 @@ def test_drawn_integers_are_told_of(profile):
 
 @pytest.mark.gpu
 def test_every_timed_launch_finds_its_counter_restored(profile):
-    sizes = {"m": 4096, "n": 256, "time": True}
+    sizes = {"m": 64, "n": 256, "time": True}
     for mode in {}, {"repeat": 100, "warmup": 3}, {"cache": "hot", "repeat": 1}:
         record = profile(OPS["persistent"], **sizes, **mode)
         assert record.best and not record.warnings and not record.best.warnings

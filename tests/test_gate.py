@@ -167,7 +167,9 @@ def test_a_limit_on_address_space_gives_a_result_or_a_sentence(cluster):
 
     width = 262144 if "c16" in cluster else 64
     line = f"layernorm --m 1 --n {width} --backend emulator --instance {cluster}"
-    done = subprocess.run([*CKPROF, *line.split()], preexec_fn=limit, capture_output=True)
+    done = subprocess.run(
+        [*CKPROF, *line.split()], preexec_fn=limit, capture_output=True, timeout=60
+    )
     text = (done.stdout + done.stderr).decode()
     assert done.returncode == 0 or (done.returncode == 3 and "memory ran out" in text), text
     assert "Traceback" not in text

@@ -7,6 +7,7 @@ import os
 import pickle
 import queue
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -27,6 +28,13 @@ _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TOP_PAD_"
 _NO_MEMORY = re.compile("(?i)out.of.memory|allocate memory|start new thread|failed to map")
 
 
+def _memory_settings() -> dict[str, str]:
+    """Under `ulimit -v`, an arena and a buffer for each thread would use up the address space."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        return _KEEP_FREED_MEMORY
+    return {"MALLOC_ARENA_MAX": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
 class WorkerDied(Exception):
     pass
 
@@ -37,7 +45,7 @@ class Worker:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                env={**_KEEP_FREED_MEMORY, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                env={**_memory_settings(), **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # a kernel's printf must not land among the records
                 pass_fds=[theirs.fileno()],
