@@ -51,7 +51,7 @@ def main():
         op = ops.find("gemm-fastgelu")
         problem = op.problem(m=49152, n=3072)
         best = profiler.profile(op, problem, Settings(baselines=False)).best
-        winner = next(instance for instance in op.instances if instance.name == best.name)
+        winner = op.instance(best.name)
         eight = times(op, tuple(Again(winner, number) for number in range(8)), problem)
         print(f"{best.name} eight times: {eight} us, spread {max(eight) / min(eight) - 1:.2%}")
 

@@ -4,8 +4,8 @@ name: sanitize
 defaults: {sample: 3, time: false, baselines: false}
 cases:
   - {op: gemm-fastgelu, m: 133, n: 200, k: 131, lda: 136, layout: NN, sample: 6}
-  - {op: gemm-fastgelu, m: 41, n: 136, k: 1000, instance: ["*_k3_*", "*_2pass_*", "*x48_*flip"], sample: 9}
-  - {op: gemm, m: 300, n: 328, k: 712, instance: ["*_c4x1_*", "*_c1x4_*", "*x208_*flip"], sample: 7}
+  - {op: gemm-fastgelu, m: 41, n: 136, k: 1000, instance: ["*_k3_*", "*_2pass_*", "*_streamk*"], sample: 12}
+  - {op: gemm, m: 300, n: 328, k: 712, instance: ["*_c4x1_*", "*_c1x4_*", "*_c2x2_*"], sample: 7}
   - {op: gemm, m: 35, n: 603, k: 601, dtype: [fp16, int8], instance: "*_repack", sample: 6}
   - {op: gemm, m: 2056, n: 2568, k: 136, instance: wgmma_128x256_coop_c2x1_s4}
   - {op: gemm, m: 127, n: 3, k: 129, layout: TT, beta: 1, batch_count: 2}

@@ -24,21 +24,27 @@ def test_a_planted_fault_is_named_with_its_line(profile, fault, status, words):
 
 WGMMA = "wgmma_64x64_pingpong_c1x2_s8"
 MMA = "mma_64x64_w32x32_k128_s4_v16"
-WAIT_FULL = "mbarrier_wait(address_of(&shared.full[index]), state.parity);"
-WAIT_EMPTY = "mbarrier_wait(address_of(&shared.empty[state.stage]), state.parity ^ 1);\n      "
+WAIT_FULL = "mbarrier_wait(pipeline.full(index), state.parity);"
+WAIT_EMPTY = "mbarrier_wait(pipeline.empty(state.stage), state.parity ^ 1);\n      "
 
 
 @pytest.mark.parametrize(
     ("instance", "file", "old", "new", "status"),
     [
-        (WGMMA, "wgmma.cu", WAIT_FULL, "", Status.WRONG),
-        (WGMMA, "pipeline.cuh", WAIT_EMPTY, "", Status.WRONG),
-        (WGMMA, "wgmma.cu", "wgmma_wait<0>();\n  release", "release", Status.WRONG),
+        (WGMMA, "mainloop.cuh", WAIT_FULL, "", Status.WRONG),
+        (WGMMA, "mainloop.cuh", WAIT_EMPTY, "", Status.WRONG),
+        (
+            WGMMA,
+            "mainloop.cuh",
+            "wgmma_wait<0>();\n  pipeline.release",
+            "pipeline.release",
+            Status.WRONG,
+        ),
         (WGMMA, "store.cuh", "async_proxy_fence();", "", Status.WRONG),
         (
             WGMMA,
-            "wgmma.cu",
-            "if (step) release(shared, previous);",
+            "mainloop.cuh",
+            "if (step) pipeline.release(previous);",
             "",
             Status.TIMEOUT,
         ),

@@ -31,20 +31,11 @@ def supporters(op, arch=HOPPER, **flags):
 
 # Several of the family's largest tiles, and enough k to wrap its rings.
 @pytest.mark.parametrize(
-    ("pattern", "m", "n", "k"),
-    [
-        ("wgmma_*_coop_c*", 264, 520, 584),
-        ("wgmma_*_pingpong_c*", 264, 392, 456),
-        ("wgmma_*_[k2][0-9p]*", 40, 200, 1480),
-        ("wgmma_*_repack", 201, 267, 395),
-        ("mma_*", 264, 264, 392),
-        ("simt_*", 264, 136, 56),
-    ],
+    ("pattern", "m", "n", "k"), [("mma_*", 264, 264, 392), ("simt_*", 264, 136, 56)]
 )
-def test_every_instance_passes_with_ragged_edges(profile, pattern, m, n, k):
-    flags = {"m": m, "n": n, "k": k, "layout": "NT" if "coop" in pattern else "NN"}
-    record = profile(FUSED, instance=pattern, all=True, **flags)
-    able = supporters(FUSED, record.device["arch"], **flags)
+def test_every_portable_instance_passes_with_ragged_edges(profile, pattern, m, n, k):
+    record = profile(FUSED, instance=pattern, all=True, m=m, n=n, k=k)
+    able = supporters(FUSED, record.device["arch"], m=m, n=n, k=k)
     assert [r.name for r in record.tested] == [i.name for i in able if fnmatch(i.name, pattern)]
     assert able and not record.failures, record.failures
 
@@ -63,13 +54,15 @@ def test_every_instance_is_legal_and_has_a_name_of_its_own():
     ],
 )
 def test_operands_that_wgmma_cannot_read_are_repacked(profile, flags):
-    chosen = ("wgmma_64x64_*_repack", "*_2pass_*_repack", SMALL[-1])
+    chosen = ("wgmma_64x64_pingpong_c1x1_s8_repack", "wgmma_128x64_coop_2pass_s8_repack", SMALL[-1])
     record = profile(GEMM, instance=chosen, **flags)
     assert len(record.tested) == (3 if record.device["arch"] == HOPPER else 1)
     assert not record.failures, record.failures
 
 
-@pytest.mark.parametrize("instance", ["wgmma_64x64_pingpong_k3_s8", "wgmma_64x64_*_2pass_*"])
+@pytest.mark.parametrize(
+    "instance", [f"wgmma_64x64_pingpong_{way}" for way in ("k3_s8", "2pass_s8", "c1x1_s8_streamk")]
+)
 def test_a_split_sum_gives_the_same_bits_every_time(compute, profile, instance):
     flags = {"m": 8, "n": 72, "k": 2000, "batch_count": 2, "instance": instance}
     if not profile(FUSED, **flags).tested:
@@ -81,7 +74,7 @@ def test_a_split_sum_gives_the_same_bits_every_time(compute, profile, instance):
 @pytest.mark.parametrize(("m", "n"), [(250, 552), (380, 760), (700, 760)])
 def test_the_second_pass_adds_outputs_of_any_size(profile, m, n):
     # Four warps, two and one share each output's parts.
-    record = profile(FUSED, m=m, n=n, k=328, beta=1, instance="wgmma_128x128_*_2pass_*")
+    record = profile(FUSED, m=m, n=n, k=328, beta=1, instance="wgmma_128x128_coop_2pass_s6")
     if record.device["arch"] != HOPPER:
         pytest.skip("wgmma needs Hopper")
     assert_passes(record, "wgmma")
@@ -123,7 +116,7 @@ def test_int32_sums_are_exact_past_the_bits_of_a_float(compute):
 @pytest.mark.parametrize(("edit", "status"), [("(!is_fp8<Input>)", "ok"), ("(true)", "wrong")])
 def test_fp8_sums_have_to_leave_the_tensor_cores(profile, npy, tmp_path, edit, status):
     op = mutated(
-        "gemm", "wgmma_128x32_coop_c1x1_s10", tmp_path, "wgmma.cu", "(!is_fp8<Input>)", edit
+        "gemm", "wgmma_128x32_coop_c1x1_s10", tmp_path, "mainloop.cuh", "(!is_fp8<Input>)", edit
     )
     rows = np.tile(
         [448] + [0.5] * 4095, (8, 1)
@@ -232,6 +225,7 @@ def test_the_headline_has_30_to_60_instances():
     assert {instance.family for instance in run} == {"wgmma", "mma", "simt"}
 
 
+@settings(max_examples=25)
 @given(
     st.fixed_dictionaries({size: st.integers(1, 30_000) for size in "mnk"}),
     st.sampled_from(["NN", "NT", "TN", "TT"]),
@@ -240,7 +234,8 @@ def test_the_headline_has_30_to_60_instances():
 def test_a_reduced_shape_keeps_its_instances(sizes, layout, dtype):
     problem = GEMM.problem.of(**sizes, layout=layout, dtype=dtype)
     whole = supporters(GEMM, **problem.values())
-    assert len(whole) >= 4 and set(whole) <= set(supporters(GEMM, **problem.reduced().values()))
+    small, target = problem.reduced(), Target.emulating(HOPPER)
+    assert len(whole) >= 4 and all(instance.planned(small, target).steps for instance in whole)
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])

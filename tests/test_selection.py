@@ -9,7 +9,7 @@ from ckprof.profiler.selection import chosen_for, shortlist
 
 OP, TARGET = ops.find("gemm"), Target.of("sm_90a")
 PROBLEM = OP.problem(m=4096, n=4096, k=4096, layout="NT")
-SLOW = "wgmma_64x16_pingpong_k4_s10_flip"
+SLOW = "mma_32x64_w16x32_k128_s6_v16"
 
 
 def names(**flags):
@@ -36,3 +36,16 @@ def test_the_output_and_the_record_count_what_was_left_out(ckprof, tmp_path):
     ran = len(record.tested)
     assert record.not_shortlisted
     assert f"the {ran} likeliest of {ran + record.not_shortlisted} instances" in done.out
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"instance": "wgmma_64x16_pingpong_k4_s10_flip"},
+        {"instance": "wgmma_64x16_pingpong_k?_s10_flip"},
+        {"where": ["tile_n=16", "split_k=4", "stages=10"]},
+    ],
+)
+def test_a_filter_reaches_instances_that_are_not_offered_for_the_problem(flags):
+    name = "wgmma_64x16_pingpong_k4_s10_flip"
+    assert name in names(**flags) and name not in names(all=True)

@@ -190,7 +190,11 @@ def test_an_answer_is_read_back(profile, npy, tmp_path):
 
 def test_a_product_tuned_over_n_serves_odd_widths_from_its_reserve(monkeypatch):
     flags = {**FLAGS, "m": 8, "n": [64, 128], "k": 64}
-    tuned = api.autotune("gemm", instance=["wgmma_64x64_pingpong_c1x1_s8*", SIMT], **flags)
+    tuned = api.autotune(
+        "gemm",
+        instance=["wgmma_64x64_pingpong_c1x1_s8", "wgmma_64x64_pingpong_c1x1_s8_repack", SIMT],
+        **flags,
+    )
     monkeypatch.setattr(Profiler, "open", None)  # so that no worker can help
     for n in 100, 4100, 5027:
         a, b = integers(8, 64), integers(n, 64)

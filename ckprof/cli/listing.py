@@ -8,7 +8,7 @@ import click
 from ckprof import ops
 from ckprof.cli.flags import flags_of, problems_from, settings_from
 from ckprof.cli.groups import OnDemand
-from ckprof.core.op import Op
+from ckprof.core.op import MOST_OFFERED, Op
 from ckprof.core.problem import Problem
 from ckprof.core.problem_list import masked
 from ckprof.core.settings import Settings
@@ -93,8 +93,11 @@ def _list_problems(
     arch = settings.arch or DEFAULT_ARCH
     chosen = [chosen_for(op, problem, Target.of(arch), settings) for _, problem in problems]
     out.line(f"instances of {op.name}; give one problem to see their indexes", "bold")
-    for name in dict.fromkeys(entry.instance.name for entries in chosen for entry in entries):
-        out.line(f"  {name}")
+    names = dict.fromkeys(entry.instance.name for entries in chosen for entry in entries)
+    if len(names) > MOST_OFFERED and op.generator:
+        out.line(f"  {len(names):,} in all, generated to fit these problems")
+    else:
+        out.line("\n".join(f"  {name}" for name in names))
     out.line()
     rows = [
         {

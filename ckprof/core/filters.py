@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from ckprof.core.errors import UsageError, suggest
@@ -14,10 +15,8 @@ from ckprof.core.values import quoted
 
 def check_filters(op: Op[Any], settings: Settings) -> None:
     """Refuses a filter that no problem could meet."""
-    unlisted = op.space if not op.instances else None
-    names = [i.name for i in (unlisted.named(settings.instance) if unlisted else op.instances)]
     for glob in settings.instance:
-        if not any(fnmatchcase(name, glob) for name in names):
+        if not op.instance(glob) and not any(fnmatchcase(i.name, glob) for i in op.instances):
             raise UsageError(
                 f"--instance {quoted(glob)} matches no instance; see `ckprof list {op.name}`"
             )
@@ -35,6 +34,7 @@ def check_filters(op: Op[Any], settings: Settings) -> None:
             )
 
 
+@lru_cache(8)
 def _values_by_parameter(op: Op[Any]) -> dict[str, list[Any]]:
     known: dict[str, list[Any]] = {}
     for instance in op.instances:

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, Self
 
@@ -33,6 +33,11 @@ class Instance(ABC, Generic[P]):
     def estimate(self, problem: P, target: Target) -> float | None:
         """Microseconds by a rough model, for ranking alone. Without one it is always tried."""
         return None
+
+    @property
+    def approach(self) -> Hashable:
+        """Shared by instances whose estimates err alike, so that a shortlist is not all of one."""
+        return self
 
     def planned(self, problem: P, target: Target) -> Plan:
         """The plan to run. Raises InstanceError where there is none."""

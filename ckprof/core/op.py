@@ -11,6 +11,8 @@ from ckprof.core.problem import STANDARD, P, Problem
 from ckprof.core.space import Space
 from ckprof.core.target import Target
 
+MOST_OFFERED = 600
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -34,6 +36,14 @@ class Baseline(Generic[P]):
     gain: str | None = None  # what to call it in a second ratio, beside that to the one to beat
 
 
+@dataclass(frozen=True)
+class Generator(Generic[P]):
+    """For an op with too many instances to try on each problem."""
+
+    fitting: Callable[[Sequence[Instance[P]], P, Target], Sequence[Instance[P]]]  # the best first
+    named: Callable[[str], Instance[P] | None]  # any legal name, among the op's instances or not
+
+
 @dataclass(frozen=True, eq=False)
 class Op(Generic[P]):
     name: str
@@ -44,11 +54,18 @@ class Op(Generic[P]):
     baselines: tuple[Baseline[P], ...] = ()  # the first that runs is the one to beat
     space: Space | None = None  # of a user's kernel; `instances` is empty if it is too large
     command: tuple[str, ...] = ()  # the words that run it, where its name will not do
+    generator: Generator[P] | None = None
+
+    def offered(self, problem: P, target: Target) -> Sequence[Instance[P]]:
+        """The instances that are listed and numbered for a problem."""
+        if self.generator and len(self.instances) > MOST_OFFERED:
+            return self.generator.fitting(self.instances, problem, target)
+        return self.instances
 
     def instance(self, name: str) -> Instance[P] | None:
         if self.space and not self.instances:
             return next(iter(self.space.named([name])), None)
-        return self._by_name.get(name)
+        return (self.generator and self.generator.named(name)) or self._by_name.get(name)
 
     @cached_property
     def _by_name(self) -> dict[str, Instance[P]]:

@@ -68,6 +68,7 @@ class Launch:
     shared_bytes: int = 0
     cluster: int = 1  # blocks, along x
     pdl: bool = False  # programmatic dependent launch, under --pdl: it waits for the last kernel
+    tiles: int | None = None  # of work, where blocks take more than one each
 
     def exceeded_limit(self, target: Target) -> str | None:
         threads, shared_limit = math.prod(self.block), target.shared_bytes
@@ -169,3 +170,10 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def divisor(value: int) -> tuple[int, np.uint32, int]:
+    """`Divisor` of `divisor.cuh`: Granlund and Montgomery's multiplier and shift."""
+    value = min(max(value, 1), 2**31 - 1)
+    shift = (value - 1).bit_length()
+    return value, np.uint32(((2**shift - value) << 32) // value + 1), shift

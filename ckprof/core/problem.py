@@ -10,6 +10,7 @@ from ckprof.core.fills import Fill
 from ckprof.core.options import Options
 from ckprof.core.plan import Plan
 from ckprof.core.record import Answer
+from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 
 STANDARD = "standard"  # the error bound that every instance is held to
@@ -101,10 +102,10 @@ class Problem(Options, ABC):
         """Zero where the work is bound by bandwidth and no rate is printed."""
         return 0
 
-    @property
-    def tensor_core_rate(self) -> float:
-        """The most that its flops can reach, over the peak on dense 16-bit operands."""
-        return 2 if any(tensor.dtype.size == 1 for tensor in self.tensors()) else 1
+    def peak_tflops(self, target: Target) -> float:
+        """The most that the hardware can make of its flops."""
+        has_8_bits = any(tensor.dtype.size == 1 for tensor in self.tensors())
+        return target.peak_tflops * (2 if has_8_bits else 1)
 
     @property
     def bytes(self) -> int:

@@ -34,12 +34,18 @@ class Result:
     rounds: int | None = None
     gbps: float | None = None
     tflops: float | None = None
+    peak_share: float | None = None  # of the memory's peak or the arithmetic's, whichever is more
     registers: int | None = None
     spill_bytes: int | None = None
+    # Of its main launch, as `Occupancy` has them:
+    shared_bytes: int | None = None
+    occupancy: float | None = None
+    waves: float | None = None
 
     def failing(self, status: Status, reason: str | None) -> "Result":
         index = None if status is Status.UNSUPPORTED else self.index
-        untimed: dict[str, Any] = dict.fromkeys(["time_us", "noise", "rounds", "gbps", "tflops"])
+        figures = "time_us", "noise", "rounds", "gbps", "tflops", "peak_share"
+        untimed: dict[str, Any] = dict.fromkeys(figures)
         return replace(self, index=index, status=status, reason=reason, **untimed)
 
     def ties_with(self, other: "Result") -> bool:

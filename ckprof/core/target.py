@@ -10,6 +10,7 @@ DEFAULT_ARCH = "sm_90a"
 
 _EMULATED_PERSISTENT_BLOCKS = 4  # few, so that they go round their loops on small problems
 _LAUNCH_US = 2.0
+_SHARE_IN_CLUSTERS = {1: 1, 2: 1, 3: 0.89, 4: 0.91, 8: 0.91}  # of an H100's multiprocessors
 
 
 class _Model(NamedTuple):
@@ -21,16 +22,19 @@ class _Model(NamedTuple):
     tensor_flops: int  # of one multiprocessor in a cycle, on dense 16-bit operands
     ghz: float
     gbps: float
+    resident_warps: int = 48
+    resident_blocks: int = 24
+    fp32_flops: int = 256
 
 
 _MODELS = {
-    "sm_80": _Model(108, 163, 1, 2048, 1.41, 2039),
-    "sm_86": _Model(84, 99, 1, 1024, 1.86, 1008),
-    "sm_87": _Model(16, 163, 1, 4096, 1.3, 205),
+    "sm_80": _Model(108, 163, 1, 2048, 1.41, 2039, 64, 32, 128),
+    "sm_86": _Model(84, 99, 1, 1024, 1.86, 1008, 48, 16),
+    "sm_87": _Model(16, 163, 1, 4096, 1.3, 205, 48, 16),
     "sm_89": _Model(142, 99, 1, 1024, 2.52, 1008),
-    "sm_90a": _Model(132, 227, 16, 4096, 1.98, 3352),
-    "sm_100": _Model(148, 227, 16, 8192, 1.97, 8000),
-    "sm_103": _Model(148, 227, 16, 8192, 2.03, 8000),
+    "sm_90a": _Model(132, 227, 16, 4096, 1.98, 3352, 64, 32),
+    "sm_100": _Model(148, 227, 16, 8192, 1.97, 8000, 64, 32),
+    "sm_103": _Model(148, 227, 16, 8192, 2.03, 8000, 64, 32),
     "sm_110": _Model(20, 227, 8, 8192, 1.58, 273),
     "sm_120": _Model(188, 99, 8, 1024, 2.62, 1792),
     "sm_121": _Model(48, 99, 8, 1024, 2.42, 273),
@@ -48,6 +52,9 @@ class Target:
     emulated: bool = False
     peak_gbps: float  # from the memory's clock and width
     peak_tflops: float  # of the tensor cores at the highest clock, on dense 16-bit operands
+    peak_fp32_tflops: float  # without them
+    resident_warps: int  # on one multiprocessor
+    resident_blocks: int
     shared_bytes: int  # the most that one block may opt in to
     largest_cluster: int  # blocks
     tma: bool
@@ -65,6 +72,9 @@ class Target:
             multiprocessors=count,
             peak_gbps=model.gbps,
             peak_tflops=round(count * model.tensor_flops * (ghz or model.ghz) / 1e3, 1),
+            peak_fp32_tflops=round(count * model.fp32_flops * (ghz or model.ghz) / 1e3, 1),
+            resident_warps=model.resident_warps,
+            resident_blocks=model.resident_blocks,
             shared_bytes=1024 * model.shared_kib,
             largest_cluster=min(model.largest_cluster, count),
             tma=model.largest_cluster > 1,
@@ -84,10 +94,16 @@ class Target:
         facts = {k: v for k, v in device.items() if type(v) is type(usual.get(k)) and v}
         return cls.of(**facts)
 
-    @property
-    def persistent_blocks(self) -> int:
-        """The grid of a kernel that keeps one block on each multiprocessor."""
-        return _EMULATED_PERSISTENT_BLOCKS if self.emulated else self.multiprocessors
+    def resident_clusters(self, blocks: int) -> int:
+        """With a block on each multiprocessor. Large clusters leave some of each GPC's idle."""
+        share = _SHARE_IN_CLUSTERS.get(blocks, 0.8)
+        return max(1, int(self.multiprocessors * share) // blocks)
+
+    def persistent_clusters(self, blocks: int = 1) -> int:
+        """The grid of a kernel whose blocks stay resident."""
+        if self.emulated:
+            return max(1, _EMULATED_PERSISTENT_BLOCKS // blocks)
+        return self.resident_clusters(blocks)
 
     def copy_us(self, nbytes: int) -> float:
         """The least time of a launch that moves so many bytes."""

@@ -19,7 +19,7 @@ from ckprof.deploy.tuner import Tuner, Winner
 _ALIGNMENTS = (1, 2, 4, 8, 16, 64)  # added to a size, they meet each way to be ragged
 _FAR = 64  # times the largest tuned size
 _NEAR = math.log(4)  # within this ratio, a measured winner is trusted over any estimate
-_MOST_CANDIDATES, _MOST_CHECKS = 1000, 4
+_MOST_CANDIDATES, _OF_A_FAMILY, _MOST_CHECKS = 1000, 16, 4
 
 
 class Size(NamedTuple):
@@ -90,7 +90,16 @@ class Dispatch:
 
     def _candidates(self, problem: Problem, others: Sequence[Problem]) -> list[Instance[Any]]:
         """Those that support it: within the filters first, then general ones, then the fastest."""
-        known = [*(each.instance for each in self.winners), *self._tuner.op.instances]
+        op, settings = self._tuner.op, self._tuner.settings
+        offered = sorted(
+            op.offered(problem, self._target), key=lambda i: not passes_filters(i, settings)
+        )
+        if op.generator:  # the likeliest of each family will do, and planning them all is slow
+            families = dict.fromkeys(instance.family for instance in offered)
+            offered = [
+                i for f in families for i in [i for i in offered if i.family == f][:_OF_A_FAMILY]
+            ]
+        known = [*(each.instance for each in self.winners), *offered]
         supporting = (i for i in dict.fromkeys(known) if self._kernels(i, problem) is not None)
 
         def rank(instance: Instance[Any]) -> tuple[bool, int, float]:

@@ -1,7 +1,6 @@
 """One timed burst of a plan: a graph over rotating sets of buffers."""
 
 import time
-from collections.abc import Iterator
 
 from ckprof.backends.base import Timer
 from ckprof.core.plan import Plan, ceil_div
@@ -38,22 +37,6 @@ def unrestored_by(problem: Problem, settings: Settings) -> str | None:
     if settings.sustained:
         return "--sustained"
     return "--cache hot" if settings.cache == "hot" and settings.repeat != 1 else None
-
-
-def past_peak(
-    problem: Problem, seconds: float, target: Target, settings: Settings
-) -> Iterator[str]:
-    gbps, tflops = problem.bytes / seconds / 1e9, problem.flops / seconds / 1e12
-    if settings.cache == "cold" and gbps > target.peak_gbps:
-        yield (
-            f"its time beats the memory's peak: {gbps:,.0f} GB/s against {target.peak_gbps:,.0f}, "
-            "so it skips work, or moves fewer `bytes` than are counted"
-        )
-    if tflops > (peak := target.peak_tflops * problem.tensor_core_rate):
-        yield (
-            f"its time beats the tensor cores' peak: {tflops:,.0f} TFLOPS against {peak:,.0f}, "
-            "so it skips work, or does fewer `flops` than are counted"
-        )
 
 
 def _touched_bytes(problem: Problem) -> int:

@@ -14,17 +14,19 @@ from ckprof.backends.base import Timer
 from ckprof.compilers import sources
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import CkprofError, InstanceError, Status, Untested, UsageError
+from ckprof.core.occupancy import occupancy
 from ckprof.core.plan import Kernel
 from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.settings import Settings
 from ckprof.profiler import candidates, files
-from ckprof.profiler.bursts import Burst, past_peak, sets_wanted, unrestored_by
+from ckprof.profiler.bursts import Burst, sets_wanted, unrestored_by
 from ckprof.profiler.candidates import Candidate
 from ckprof.profiler.check import checker
 from ckprof.profiler.check.checker import Verdict
 from ckprof.profiler.check.draw import Draw
 from ckprof.profiler.check.reference import NotFinite
 from ckprof.profiler.events import Event, Finished, Job, Note, Progress, Running, Settled
+from ckprof.profiler.figures import figures_of
 from ckprof.profiler.rounds import race
 from ckprof.profiler.workload import Runs, Workload
 
@@ -155,7 +157,15 @@ class Loop:
         if compiled and candidate.is_instance:
             registers = max(binary.registers for binary in compiled)
             spilled = max(binary.spill_bytes for binary in compiled)
-            candidate.result = replace(candidate.result, registers=registers, spill_bytes=spilled)
+            pairs = zip(candidate.plan.launches, compiled, strict=True)
+            # Those that only repack, compress or add up have no dynamic shared memory.
+            main, binary = max(pairs, key=lambda x: x[0].shared_bytes)
+            fill = occupancy(
+                main, binary.registers, binary.static_shared_bytes, self.backend.target
+            )
+            candidate.result = replace(
+                candidate.result, registers=registers, spill_bytes=spilled, **fill._asdict()
+            )
             if self.settings.dump:
                 files.dump(self.settings.dump, candidate.key.name, candidate.plan.kernels, compiled)
 
@@ -211,21 +221,14 @@ class Loop:
         groups = {c: "" if c.is_instance else c.key.name for c in bursts}
         timings = race(groups, burst, self.settings.seed)
         self.emit(None)
-        for candidate, (seconds, noise, rounds) in timings.items():
+        for candidate, timing in timings.items():
             problem = candidate.problem
             with self.blame(candidate):
                 if self.settings.verify:
                     verdict = bursts[candidate].check(candidate.bound)
                     self.judge(candidate, self.workload(problem), verdict, "once timed, ")
-                self.settle(
-                    candidate,
-                    time_us=round(seconds * 1e6, 4),
-                    noise=round(noise, 5),
-                    rounds=rounds,
-                    gbps=float(f"{problem.bytes / seconds / 1e9:.6g}"),
-                    tflops=float(f"{problem.flops / seconds / 1e12:.6g}") or None,
-                    warnings=tuple(past_peak(problem, seconds, self.backend.target, self.settings)),
-                )
+                figures = figures_of(problem, timing, self.backend.target, self.settings)
+                self.settle(candidate, **figures)
 
     # ---- --save and --log
 

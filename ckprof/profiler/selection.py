@@ -3,7 +3,8 @@
 import itertools
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ckprof import ops
@@ -17,9 +18,10 @@ from ckprof.core.space import MAX_LISTED
 from ckprof.core.target import Target
 from ckprof.core.values import quoted
 
-_SHORTLIST = 32  # instances at most, beside each family's best
+_SHORTLIST, _OF_EACH_FAMILY = 32, 2  # instances at most; and each family's best beside them
+_SLOW_US = 1000  # of a problem so slow that it takes half as many
 _SHORTLIST_SPREAD = 2.0  # of their estimates
-_OF_EACH_FAMILY = 2
+_FOR_EACH_ALIKE = 1.005  # a handicap, for each likelier instance with the same approach
 
 
 class Entry(NamedTuple):
@@ -28,8 +30,8 @@ class Entry(NamedTuple):
     reason: str | None  # why it does not
 
 
-def survey(op: Op[Any], problem: Problem, target: Target) -> list[Entry]:
-    positions = itertools.count()
+def survey(op: Op[Any], problem: Problem, target: Target, first: int = 0) -> list[Entry]:
+    positions = itertools.count(first)
 
     def entry(instance: Instance[Any]) -> Entry:
         try:
@@ -38,7 +40,7 @@ def survey(op: Op[Any], problem: Problem, target: Target) -> list[Entry]:
             return Entry(instance, None, str(error))
         return Entry(instance, next(positions), None)
 
-    return [entry(instance) for instance in op.instances]
+    return [entry(instance) for instance in op.offered(problem, target)]
 
 
 def check_settings(op: Op[Any], settings: Settings) -> None:
@@ -57,13 +59,33 @@ def chosen_for(op: Op[Any], problem: Problem, target: Target, settings: Settings
             f"{op.name} has {op.space and op.space.size:,} combinations, and at most "
             f"{MAX_LISTED:,} are listed; search them with --budget 60s, or narrow them with --where"
         )
+    entries = survey(whole, problem, target)
+    if op.generator and (settings.instance or settings.where):
+        entries += _beyond_the_offer(op, problem, target, settings, entries)
     kept = [
         entry
-        for entry in survey(whole, problem, target)
+        for entry in entries
         if settings.instance_index in (-1, entry.position)
         and passes_filters(entry.instance, settings)
     ]
     return kept if settings.sample is None else _sampled(kept, problem, settings)
+
+
+def _beyond_the_offer(
+    op: Op[Any], problem: Problem, target: Target, settings: Settings, offered: Sequence[Entry]
+) -> list[Entry]:
+    """For each filter that no offered instance meets. They are numbered after those."""
+    supporting, found = [e.instance for e in offered if not e.reason], dict[Instance[Any], None]()
+    for glob in settings.instance or ["*"]:
+        only = replace(settings, instance=(glob,))
+        if any(passes_filters(instance, only) for instance in supporting):
+            continue
+        named = op.instance(glob)
+        matching = (named,) if named else tuple(i for i in op.instances if passes_filters(i, only))
+        found |= dict.fromkeys(replace(op, instances=matching).offered(problem, target))
+    known = {entry.instance for entry in offered}
+    new = tuple(instance for instance in found if instance not in known)
+    return survey(replace(op, instances=new, generator=None), problem, target, len(supporting))
 
 
 def shortlist(
@@ -77,14 +99,19 @@ def shortlist(
         for entry in entries
         if not entry.reason and (estimate := entry.instance.estimate(problem, target))
     }
+    alike: Counter[Hashable] = Counter()
+    for entry in sorted(estimates, key=estimates.__getitem__):
+        estimates[entry] *= _FOR_EACH_ALIKE ** alike[entry.instance.approach]
+        alike[entry.instance.approach] += 1
     ranked = sorted(estimates, key=estimates.__getitem__)
     places: Counter[str] = Counter()
-    left_out = set()
+    left_out, share = set(), 0.5 if ranked and estimates[ranked[0]] > _SLOW_US else 1
     for place, entry in enumerate(ranked):
         instance = entry.instance
         places[instance.family] += 1
-        leads = place < _SHORTLIST and estimates[entry] < _SHORTLIST_SPREAD * estimates[ranked[0]]
-        leads_its_family = places[instance.family] <= _OF_EACH_FAMILY
+        leads = place < share * _SHORTLIST
+        leads &= estimates[entry] < _SHORTLIST_SPREAD * estimates[ranked[0]]
+        leads_its_family = places[instance.family] <= share * _OF_EACH_FAMILY
         if not (leads or leads_its_family or instance.name in settings.instance):
             left_out.add(entry)
     return [entry for entry in entries if entry not in left_out]

@@ -30,8 +30,8 @@ from ckprof.profiler.events import Note
 Watch: TypeAlias = Callable[[], AbstractContextManager[None]]
 
 _HEADROOM = 0.85  # of free memory; the rest is for workspaces, graphs and code
-# The most that the host computes of a reference which the GPU could: over a second, and a moment.
-_HOST_FLOPS, _FURTHER_HOST_FLOPS = 2.5e11, 2e9
+# The flops and bytes past which the GPU computes a reference, if it can: seconds, and a moment.
+_HOST_LIMITS, _FURTHER_HOST_LIMITS = (2.5e11, 4e8), (2e9, 2e7)
 
 
 def require_room(needed: int, available: int, what: str) -> None:
@@ -134,7 +134,8 @@ class Workload:
     def _prefers_gpu_reference(self, draw: str) -> bool:
         if self.settings.host_reference or self.target.emulated or self._edge:
             return False
-        return self.problem.flops > (_HOST_FLOPS if draw == MAIN else _FURTHER_HOST_FLOPS)
+        flops, nbytes = _HOST_LIMITS if draw == MAIN else _FURTHER_HOST_LIMITS
+        return self.problem.flops > flops or self.problem.bytes > nbytes
 
     def notes(self) -> Iterator[Note]:
         """What the record has to say of the data and of the check."""

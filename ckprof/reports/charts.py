@@ -107,6 +107,28 @@ def ratios(records: Sequence[Record]) -> Figure:
     return _figure(axes)
 
 
+def ratios_against_m(records: Sequence[Record]) -> Figure | None:
+    """A line for each case, where there are few and each has several m, as a model's layers do."""
+    lines: dict[str, list[tuple[int, float]]] = {}
+    for record in records:
+        m, name = record.problem.get("m"), (record.case or {}).get("name")
+        if isinstance(m, int) and m > 0 and name:
+            lines.setdefault(name, []).append((m, record.speedup(record.rival) or 1))
+    count = sum(map(len, lines.values()))
+    if not 0 < len(lines) <= 20 or count < len(records) or count < 3 * len(lines):
+        return None
+    axes = _axes(4)
+    for number, (name, points) in enumerate(lines.items()):
+        style = f"C{number // 4}{'os^D'[number % 4]}-"
+        ms, ratios = zip(*sorted(points), strict=True)
+        axes.plot(ms, ratios, style, linewidth=0.5, markersize=4, label=printable(name))
+    axes.axhline(1, color="black", linewidth=1)
+    rivals = ", ".join(dict.fromkeys(printable(r.rival.name) for r in records if r.rival))
+    chart = _logarithmic(axes, "m", f"speed of the best instance over {rivals}", log_y=False)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return chart
+
+
 def parameter_effects(records: Sequence[Record], family: str) -> Figure | None:
     """For each value of each parameter: the best time with it, over the family's best time."""
     effects: dict[str, dict[str, list[float]]] = {}

@@ -17,6 +17,7 @@ from ckprof.reports.terminal import printable
 _FIGURES = ("time_us", "noise", "tflops", "gbps", "error", "frobenius", "registers", "spill_bytes")
 _COLUMNS = ("sweep", "case", "tags", "op", "problem", "device", "verified", "verdict")
 _COLUMNS_OF_RESULTS = ("kind", "index", "name", "status", "best", *_FIGURES, "reason", "warnings")
+_LATER_FIGURES = ("peak_share", "shared_bytes", "occupancy", "waves")  # last, so that none moves
 # By the kind of output: its usual suffixes, and how an earlier one of ours begins.
 _KINDS = {
     "csv": ((".csv",), (b"sweep,case,",)),
@@ -77,7 +78,7 @@ class CsvFile(_Export):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._writer = csv.writer(self._file)
-        self._writer.writerow([*_COLUMNS, *_COLUMNS_OF_RESULTS])
+        self._writer.writerow([*_COLUMNS, *_COLUMNS_OF_RESULTS, *_LATER_FIGURES])
 
     def add(self, outcome: Outcome) -> None:
         task, record, best = outcome.task, outcome.record, outcome.record.best
@@ -94,7 +95,8 @@ class CsvFile(_Export):
                     figures = (getattr(r, figure) for figure in _FIGURES)
                     row = *about, *run, kind, r.index, r.name, r.status, r is best, *figures
                     warnings = "\n".join([*record.warnings_of([]), *r.warnings])
-                    self._writer.writerow(map(_cell, (*row, r.reason, warnings)))
+                    later = (getattr(r, figure) for figure in _LATER_FIGURES)
+                    self._writer.writerow(map(_cell, (*row, r.reason, warnings, *later)))
             self._file.flush()
 
 

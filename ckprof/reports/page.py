@@ -55,7 +55,7 @@ def ratio_chart(records: Iterable[Record]) -> str:
             f"the chart takes 1 to {_MOST_BARS} problems that were timed with a baseline"
         )
     with charts.styled():
-        return charts.svg(charts.ratios(rivalled))
+        return charts.svg(charts.ratios_against_m(rivalled) or charts.ratios(rivalled))
 
 
 def _device(name: str, records: Sequence[Record]) -> Iterator[str]:
@@ -97,6 +97,7 @@ def _device(name: str, records: Sequence[Record]) -> Iterator[str]:
 
 def _overview(timed: Sequence[Record]) -> Iterator[str]:
     rivalled = [record for record in timed if record.rival]
+    yield from _chart("Ratio to the baseline, against m", charts.ratios_against_m(rivalled))
     note = ""
     if len(rivalled) > _MOST_BARS:
         rivalled.sort(key=lambda record: record.speedup(record.rival) or 0)

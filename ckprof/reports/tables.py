@@ -46,11 +46,15 @@ def print_ranking(out: Terminal, outcome: Outcome, *, verbose: bool) -> None:
             Column("#", right=True),
             Column("instance"),
             *(Column(name, right=True) for name in ("time us", "noise", "TFLOPS", "GB/s")),
+            Column("of peak", right=True, spare=1),
             Column("check"),
             Column("error/bound", right=True, spare=2),
             Column("frobenius", right=True),
             Column("registers", right=True, spare=2),
             Column("spilled", right=True, spare=3),
+            Column("shared KiB", right=True, spare=5),
+            Column("occupancy", right=True, spare=4),
+            Column("waves", right=True, spare=1),
         ]
         table = Table(out, [c for c in columns if any(row[c.title] for row in rows)], rows)
         for result, row in zip(results, rows, strict=True):
@@ -101,11 +105,15 @@ def ranking_row(record: Record, result: Result) -> dict[str, str]:
         "noise": shown(result.noise, ".1%"),
         "TFLOPS": figure(result.tflops) if result.tflops else "",
         "GB/s": figure(result.gbps) if result.gbps else "",
+        "of peak": shown(result.peak_share, ".0%"),
         "check": passed if result.status is Status.OK else result.status,
         "error/bound": shown(result.error, ".3g" if result.status.failed else ".2f"),
         "frobenius": shown(result.frobenius, ".1e"),
         "registers": shown(result.registers, "d"),
         "spilled": shown(result.spill_bytes or None, "d"),
+        "shared KiB": shown(result.shared_bytes / 1024 if result.shared_bytes else None, ".3g"),
+        "occupancy": shown(result.occupancy, ".0%"),
+        "waves": shown(result.waves, ".2f"),
     }
 
 
@@ -174,7 +182,8 @@ def problem_row(record: Record) -> dict[str, str]:
     best, rival, row = record.best, record.rival, {}
     if best:
         cells = ranking_row(record, best)
-        row = {"best": best.name} | {k: cells[k] for k in ("time us", "noise", "TFLOPS", "GB/s")}
+        figures = "time us", "noise", "TFLOPS", "GB/s", "of peak"
+        row = {"best": best.name} | {title: cells[title] for title in figures}
     if best and rival:
         row |= {"ratio": f"{record.speedup(rival):.2f}x", "to": rival.name}
     passed = f"{len(record.tested)} {_PASSED.get(record.verified, 'unchecked')}"
@@ -210,6 +219,7 @@ class ProblemTable:
                 columns.append(Column("TFLOPS", right=True, spare=1))
             columns += [
                 Column("GB/s", 5, right=True, spare=2 if computes else 1),
+                Column("of peak", right=True, spare=3),
                 Column("ratio", right=True),
                 Column(
                     "to", max([8, *(len(b.name) for op in ops for b in op.baselines[:1])]), spare=2

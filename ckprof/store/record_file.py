@@ -36,8 +36,9 @@ _RESULT: dict[str, type] = {
     "reason": str,
 }
 _RESULT |= {"untested": bool, "warnings": list}
-_COUNTS = dict.fromkeys(["index", "rounds", "registers", "spill_bytes"], int)
+_COUNTS = dict.fromkeys(["index", "rounds", "registers", "spill_bytes", "shared_bytes"], int)
 _FIGURES = dict.fromkeys(["error", "frobenius", "time_us", "noise", "gbps", "tflops"], _NUMBER)
+_FIGURES |= dict.fromkeys(["peak_share", "occupancy", "waves"], _NUMBER)
 
 
 def read_records(path: Path, notify: Callable[[str], None]) -> Iterator[Record]:

@@ -81,6 +81,8 @@ def describe(index: int) -> Target:
         memory_bytes=int(driver.cuDeviceTotalMem(index)[1]),
         l2_bytes=fact("L2_CACHE_SIZE"),
         shared_bytes=fact("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        resident_warps=fact("MAX_THREADS_PER_MULTIPROCESSOR") // 32,
+        resident_blocks=fact("MAX_BLOCKS_PER_MULTIPROCESSOR"),
         peak_gbps=round(2 * fact("MEMORY_CLOCK_RATE") * fact("GLOBAL_MEMORY_BUS_WIDTH") / 8e6, 1),
         ghz=fact("CLOCK_RATE") / 1e6,
     )

@@ -14,6 +14,11 @@ template <int BYTES> DEVICE void copy_async(u32 to, const void* from, int valid)
   }
 }
 
+template <int BYTES> DEVICE void copy_async(u32 to, const void* from) {
+  static_assert(BYTES == 16);
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" :: "r"(to), "l"(from) : "memory");
+}
+
 DEVICE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for all but the newest PENDING groups of this thread.

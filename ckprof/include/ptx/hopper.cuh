@@ -121,9 +121,10 @@ DEVICE void tma_multicast(u32 to, const void* from, int bytes, u32 barrier, u16 
                :: "r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"(ranks) : "memory");
 }
 
-// Each store is a group of its own.
+// A whole warp calls it, and one lane stores. Each store is a group of its own.
 DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff;"
+               "  @one cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4]; }"
                "cp.async.bulk.commit_group;"
                :: "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(from) : "memory");
 }
@@ -135,6 +136,18 @@ template <int PENDING> DEVICE void tma_store_wait() {
 
 // Lets TMA and the tensor cores see this thread's writes to shared memory.
 DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// ---- Global memory
+
+// What came before it in this warp is seen by whoever follows it at that address, on any block.
+DEVICE u64 compare_and_swap(u64* at, u64 expected, u64 value) {
+  u64 found;
+  asm volatile("atom.acq_rel.gpu.global.cas.b64 %0, [%1], %2, %3;"
+               : "=l"(found) : "l"(at), "l"(expected), "l"(value) : "memory");
+  return found;
+}
+
+DEVICE void prefetch_to_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
 
 // ---- Registers
 

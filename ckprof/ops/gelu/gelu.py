@@ -52,7 +52,7 @@ class Elementwise(Instance[Gelu]):
         )
         blocks = max(1, ceil_div(runs, self.threads * self.unroll))
         if self.grid_stride:
-            blocks = min(blocks, target.persistent_blocks * _RESIDENT_THREADS // self.threads)
+            blocks = min(blocks, target.persistent_clusters() * _RESIDENT_THREADS // self.threads)
         pointers = map(Pointer, (output.name, "x", "dy" if len(inputs) == 2 else None))
         argument: Argument = (*pointers, *map(np.int64, (problem.n, head, runs)))
         return Plan((Launch(kernel, (blocks,), (self.threads,), (argument,)),))

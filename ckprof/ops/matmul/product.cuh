@@ -7,6 +7,7 @@
 //   EPILOGUE, FAST_MATH         see epilogue.cuh
 #pragma once
 #include "compressed.cuh"
+#include "divisor.cuh"
 
 using Output = OUTPUT;
 using Bias = BIAS;
@@ -42,20 +43,26 @@ struct Product {
 // The corner of a tile of d.
 struct Origin { int batch, row, column; };
 
-// Numbers the tiles of d in bands of `band` tile columns, row by row within each band, so that
-// the tiles in flight share their operands in the L2.
+// Numbers the tiles of d so that those in flight share their operands. Bands of columns do that for
+// the L2. Within a band, groups of rows, each taken column by column, do it for the multiprocessors of
+// one GPC, whose requests for the same line are merged. `Product.tile_order` fills it in.
 template <int ROWS, int COLUMNS> struct TileOrder {
-  u32 down, across, band;
-
-  DEVICE TileOrder(const Product& p, int band)
-      : down(ceil_div(p.m, ROWS)), across(ceil_div(p.n, COLUMNS)), band(band) {}
-
-  DEVICE u32 tiles_per_batch() const { return down * across; }
+  Divisor per_batch, per_band, per_group, per_last_bands_group;  // tiles
+  Divisor height, last_height;                                   // of a group
+  u32 band_width, last_band, last_group;
 
   DEVICE Origin operator[](u32 tile) const {
-    const u32 batch = tile / tiles_per_batch(), in_batch = tile % tiles_per_batch();
-    const u32 first_column = in_batch / (band * down) * band, in_band = in_batch % (band * down);
-    const u32 width = min(band, across - first_column);
-    return {int(batch), int(in_band / width * ROWS), int((first_column + in_band % width) * COLUMNS)};
+    const u32 in_batch = per_batch.remainder(tile);
+    const u32 band = per_band.quotient(in_batch), in_band = per_band.remainder(in_batch);
+    const Divisor tiles = either(band == last_band, per_last_bands_group, per_group);
+    const u32 group = tiles.quotient(in_band), in_group = tiles.remainder(in_band);
+    const Divisor rows = either(group == last_group, last_height, height);
+    const u32 row = group * height.value + rows.remainder(in_group), column = band * band_width + rows.quotient(in_group);
+    return {int(per_batch.quotient(tile)), int(row * ROWS), int(column * COLUMNS)};
+  }
+
+  // Field by field, or the parameters would be copied to the stack.
+  DEVICE static Divisor either(bool first, Divisor x, Divisor y) {
+    return {first ? x.value : y.value, first ? x.multiplier : y.multiplier, first ? x.shift : y.shift};
   }
 };

@@ -9,9 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ckprof.core.dtypes import DType
-from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div, scratch_bytes
+from ckprof.core.plan import (
+    Argument,
+    Kernel,
+    Launch,
+    Plan,
+    Pointer,
+    ceil_div,
+    divisor,
+    scratch_bytes,
+)
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
+
+GPC_BLOCKS = 16  # multiprocessors in a GPC, roughly
 
 _COMPRESS = Path(__file__).with_name("compress.cu")
 _SPARE_SLABS = 5  # as many as the tallest tile may read past the last
@@ -122,11 +133,26 @@ class Product:
     def tiles(self, rows: int, columns: int) -> int:
         return ceil_div(self.m, rows) * ceil_div(self.n, columns) * self.batches
 
-    def band(self, columns: int) -> int:
-        """The tile columns in each band of `TileOrder`, with the bands about equally wide."""
+    def tile_order(self, rows: int, columns: int, *, patches: bool = False) -> Argument:
+        """`TileOrder` of `product.cuh`, with the bands about equally wide."""
         # A sparse a costs half as much to read again.
         widest = _BAND_COLUMNS // 2 if self.a.sparse else _BAND_COLUMNS
-        return ceil_div(ceil_div(self.n, columns), ceil_div(self.n, widest))
+        down, across = ceil_div(self.m, rows), ceil_div(self.n, columns)
+        width = ceil_div(across, ceil_div(self.n, widest))
+        height = self.patch_height(rows, columns) if patches else 1
+        last_band, last_group = (across - 1) // width, (down - 1) // height
+        groups = height * width, height * (across - last_band * width)
+        sizes = down * across, down * width, *groups, height, down - last_group * height
+        return *map(divisor, sizes), width, last_band, last_group
+
+    def patch_height(self, rows: int, columns: int) -> int:
+        """In tiles, of the patch of d that one GPC takes: about as high as it is wide.
+
+        Blocks of a launch without clusters fill one GPC after another.
+        """
+        down = ceil_div(self.m, rows)
+        square = math.sqrt(GPC_BLOCKS * columns / rows)
+        return ceil_div(down, max(1, round(down / square)))
 
     def plan(self, launch: Launch) -> Plan:
         """A sparse operand is compressed first."""

@@ -2,7 +2,7 @@
 //   ELEMENT   an unsigned type of the elements' size: they are moved, never read as numbers
 //   INDEX     int, or i64 for 2^31 elements and more
 #pragma once
-#include "base.cuh"
+#include "divisor.cuh"
 
 using Element = ELEMENT;
 using Index = INDEX;
@@ -32,7 +32,7 @@ struct Offsets { Index source, target; };
 
 // Some of the tensor's axes, the fastest first, counted through as one.
 struct Axes {
-  struct { Index extent, source, target; u32 multiplier; int shift; } axis[8];
+  struct { Index extent, source, target; Divisor divisor; } axis[8];
   int rank;
 
   DEVICE Offsets operator[](Index index) const {
@@ -40,8 +40,7 @@ struct Axes {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       if (i + 1 >= rank) return {at.source + index * axis[i].source, at.target + index * axis[i].target};
-      const Index outer = sizeof(Index) == 8 ? index / axis[i].extent
-                                             : (__umulhi(index, axis[i].multiplier) + u32(index)) >> axis[i].shift;
+      const Index outer = sizeof(Index) == 8 ? index / axis[i].extent : axis[i].divisor.quotient(index);
       const Index place = index - outer * axis[i].extent;
       at.source += place * axis[i].source;
       at.target += place * axis[i].target;

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckprof.core.dtypes import DType
-from ckprof.core.plan import Argument, Kernel
+from ckprof.core.plan import Argument, Kernel, divisor
 from ckprof.core.values import MAX_RANK
 
 SHORT = 24  # the longest axis that the packed kernel takes whole
@@ -99,11 +99,5 @@ class Permutation:
     def argument(self, axes: Sequence[Axis]) -> Argument:
         """`Axes` of `axes.cuh`."""
         padded = itertools.chain(axes, [Axis(1, 0, 0)] * (MAX_RANK - len(axes)))
-        fields = ((*map(self.index, axis), *_reciprocal(axis.extent)) for axis in padded)
+        fields = ((*map(self.index, axis), divisor(axis.extent)) for axis in padded)
         return *fields, len(axes)
-
-
-def _reciprocal(divisor: int) -> tuple[np.uint32, int]:
-    """Granlund and Montgomery's multiplier and shift, for dividends under 2^31."""
-    shift = (divisor - 1).bit_length()
-    return np.uint32(((2**shift - divisor) << 32) // divisor + 1), shift

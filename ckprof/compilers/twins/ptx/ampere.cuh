@@ -2,7 +2,7 @@
 #pragma once
 #include "ptx/scalar.cuh"
 
-template <int BYTES> DEVICE void copy_async(u32 to, const void* from, int valid) {
+template <int BYTES> DEVICE void copy_async(u32 to, const void* from, int valid = BYTES) {
   emu::copy_async(to, from, BYTES, valid);
 }
 using emu::copy_async_commit;

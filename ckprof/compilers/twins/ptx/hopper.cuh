@@ -40,9 +40,17 @@ DEVICE void tma_load(u32 to, const void* from, int bytes, u32 barrier) {
 DEVICE void tma_multicast(u32 to, const void* from, int bytes, u32 barrier, u16 ranks) {
   emu::tma_load(to, from, bytes, barrier, ranks);
 }
-DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) { emu::tma_store(&map, at, from); }
+DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) {
+  if (elect_one()) emu::tma_store(&map, at, from);
+}
 template <int PENDING> DEVICE void tma_store_wait() { emu::tma_store_wait(PENDING); }
 using emu::async_proxy_fence;
+
+DEVICE u64 compare_and_swap(u64* at, u64 expected, u64 value) {
+  __threadfence();
+  return atomicCAS(at, expected, value);
+}
+DEVICE void prefetch_to_l2(const void*) {}
 
 template <bool TRANSPOSE> DEVICE void store_matrices(u32 row, const u32* r) {
   emu::store_matrices(row, {r[0], r[1], r[2], r[3]}, TRANSPOSE);

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.op import Baseline, Variant
-from ckprof.core.plan import Launch, Plan, ceil_div
+from ckprof.core.plan import Launch, Plan, ceil_div, divisor
 from ckprof.core.problem import STANDARD
 from ckprof.core.target import Target
 from ckprof.core.tensor import Role
@@ -92,7 +92,7 @@ def epilogue_pass(p: Product) -> Launch:
     kernel = p.kernel(_PASS_SOURCE, "epilogue_pass", block_rows=_PASS_ROWS, threads=_PASS_THREADS)
     columns = _PASS_THREADS * 16 // p.out_dtype.size
     grid = (p.tiles(_PASS_ROWS, columns),)
-    return Launch(kernel, grid, (_PASS_THREADS,), (p.argument, ceil_div(p.n, columns)))
+    return Launch(kernel, grid, (_PASS_THREADS,), (p.argument, divisor(ceil_div(p.n, columns))))
 
 
 BASELINES = (

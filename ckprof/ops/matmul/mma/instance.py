@@ -8,7 +8,7 @@ from ckprof.core.dtypes import DType
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Launch, Plan
 from ckprof.core.target import Target
-from ckprof.ops.matmul.model import Tiling, tensor_core_tflops
+from ckprof.ops.matmul.model import Tiling
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.product import misalignment, slab_bytes
 
@@ -58,17 +58,18 @@ class Mma(Instance[Gemm]):
         return misalignment(self.vector_bytes, *problem.product.dense_operands)
 
     def estimate(self, problem: Gemm, target: Target) -> float:
-        p = problem.product
-        share = 0.35 if target.wgmma else 0.8  # Hopper's peak takes wgmma
+        share = 0.5 if target.wgmma else 0.8  # Hopper's peak takes wgmma
+        share *= 1 if self.k_bytes == 128 else 0.9  # a barrier for each step
+        share *= 1 - 0.2 / self.stages
         share *= min(1, self.warp_m * self.warp_n / 4096) ** 0.3 * (self.vector_bytes / 16) ** 0.6
-        tflops = share * tensor_core_tflops(p, target)
-        return Tiling(self.tile_m, self.tile_n).microseconds(p, target, tflops)
+        tflops = share * problem.peak_tflops(target)
+        return Tiling(self.tile_m, self.tile_n).microseconds(problem.product, target, tflops)
 
     def plan(self, problem: Gemm, target: Target) -> Plan:
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_mma", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)
-        arguments = p.argument, p.band(self.tile_n)
+        arguments = p.argument, p.tile_order(self.tile_m, self.tile_n, patches=True)
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else self.k_bytes
         shared_bytes = self.stages * (self.tile_m * a_row_bytes + self.tile_n * self.k_bytes)
         return p.plan(Launch(kernel, grid, (self.threads,), arguments, shared_bytes))
@@ -92,8 +93,9 @@ def _tile(
 
 INSTANCES = (
     *_tile((128, 256), (64, 64), {64: 4, 128: 3}, [16]),
-    *_tile((256, 128), (64, 64), {64: 4}, [16]),
+    *_tile((256, 128), (64, 64), {64: 4, 128: 3}, [16]),
     *_tile((128, 128), (64, 64), {64: 4, 128: 3}, [16]),
+    *_tile((128, 128), (64, 64), {128: 4}, [16]),
     *_tile((128, 128), (64, 32), {64: 4}, [16, 8, 4, 2]),
     *_tile((128, 64), (64, 32), {128: 3}, [16]),
     *_tile((64, 128), (32, 64), {128: 3}, [16]),

@@ -13,14 +13,15 @@ constexpr int ELEMENT = sizeof(Input);
 constexpr int TILE_K = K_BYTES / ELEMENT;
 constexpr int B_DEPTH = 1 + SPARSE;  // one mma takes 32 bytes of a, and this many times 32 of b
 constexpr int SLICES = K_BYTES / 32 / B_DEPTH;
+constexpr int FETCH_PARTS = SLICES - 1;  // a step's copies are spread over the slices before its barrier
 static_assert(SLICES % 2 == 0, "fragment buffers alternate, and must line up at each stage");
 
 // One operand's tile in a stage. EXTENT is its size along m or n.
-template <int EXTENT, bool K_MAJOR> struct Operand {
+template <int EXTENT, bool K_MAJOR, bool IS_B> struct Operand {
   static constexpr int ROW_BYTES = K_MAJOR ? K_BYTES : EXTENT * ELEMENT;
   static constexpr int ROWS = K_MAJOR ? EXTENT : TILE_K, BYTES = EXTENT * K_BYTES;
   static constexpr int THREADS_PER_ROW = ROW_BYTES / VECTOR_BYTES;
-  static constexpr int ROWS_PER_PASS = THREADS / THREADS_PER_ROW;
+  static constexpr int ROWS_PER_PASS = THREADS / THREADS_PER_ROW, PASSES = ROWS / ROWS_PER_PASS;
   static_assert(THREADS % THREADS_PER_ROW == 0 && ROWS % ROWS_PER_PASS == 0);
 
   // Eight rows of one chunk column cover all banks. Shorter rows share one line of banks.
@@ -38,38 +39,76 @@ template <int EXTENT, bool K_MAJOR> struct Operand {
     const int rows_left = (K_MAJOR ? size : k) - top;
     const int bytes = max(0, min(VECTOR_BYTES / ELEMENT, (K_MAJOR ? k : size) - column)) * ELEMENT;
     const Input* source = from.at(batch, top, column);
+    // cp.async has no 2-byte form. Those loads all start before any store waits for one.
+    Packed<Input, ceil_div(2, ELEMENT)> held[PASSES] = {};
 #pragma unroll
-    for (int down = 0; down < ROWS; down += ROWS_PER_PASS, source += ROWS_PER_PASS * from.row_stride) {
-      u8* target = to + offset(row + down, byte);
-      const int valid = down < rows_left ? bytes : 0;
+    for (int pass = 0; pass < PASSES; ++pass, source += ROWS_PER_PASS * from.row_stride) {
+      const int down = pass * ROWS_PER_PASS, valid = down < rows_left ? bytes : 0;
       if constexpr (VECTOR_BYTES >= 4) {
-        copy_async<VECTOR_BYTES>(__cvta_generic_to_shared(target), source, valid);
-      } else {  // cp.async has no 2-byte form
-        store(reinterpret_cast<Input*>(target), load_clipped<ceil_div(2, ELEMENT)>(source, valid / ELEMENT));
+        copy_async<VECTOR_BYTES>(__cvta_generic_to_shared(to + offset(row + down, byte)), source, valid);
+      } else if (valid == 2) {
+        held[pass] = load<ceil_div(2, ELEMENT)>(source);
+      } else if (ELEMENT == 1 && valid) {
+        held[pass].set(0, load<1>(source).bits(0));
       }
+    }
+#pragma unroll
+    for (int pass = 0; VECTOR_BYTES == 2 && pass < PASSES; ++pass) {
+      store(reinterpret_cast<Input*>(to + offset(row + pass * ROWS_PER_PASS, byte)), held[pass]);
     }
   }
 
-  // Loads 16 rows of m or n, 32 bytes deep, as mma's A operand takes them: registers 0 and 2
-  // hold the first eight rows, and 0 and 1 the first half of k.
-  DEVICE static void load_fragment(u32 (&fragment)[4], const u8* tile, int first, int slice) {
-    const int lane = threadIdx.x % 32;
+  // Fetches the steps before the last, one after another, with no test of an edge: what lies outside
+  // repeats the last row or column, and its sums are not stored.
+  struct Stream {
+    const Input* sources[PASSES];
+    i64 step_stride;
+
+    DEVICE Stream(const Matrix<const Input>& from, int batch, int first, int size)
+        : step_stride(K_MAJOR ? TILE_K : TILE_K * from.row_stride) {
+      constexpr int RUN = ceil_div(VECTOR_BYTES, ELEMENT);
+      const int row = threadIdx.x / THREADS_PER_ROW, column = threadIdx.x % THREADS_PER_ROW * RUN;
+#pragma unroll
+      for (int pass = 0; pass < PASSES; ++pass) {
+        sources[pass] = K_MAJOR ? from.at(batch, min(first + row + pass * ROWS_PER_PASS, size - 1), column)
+                                : from.at(batch, row + pass * ROWS_PER_PASS, min(first + column, (size - 1) / RUN * RUN));
+      }
+    }
+
+    // The `part`-th of PARTS shares of a step.
+    template <int PARTS> DEVICE void fetch(u32 to, int part, bool wanted) {
+      const int row = threadIdx.x / THREADS_PER_ROW, byte = threadIdx.x % THREADS_PER_ROW * VECTOR_BYTES;
+#pragma unroll
+      for (int pass = PASSES * part / PARTS; pass < PASSES * (part + 1) / PARTS; ++pass) {
+        const int down = pass * ROWS_PER_PASS;  // the swizzle repeats every eight rows
+        if (wanted) copy_async<16>(to + offset(row + down % 8, byte) + down / 8 * 8 * ROW_BYTES, sources[pass]);
+        sources[pass] += step_stride;
+      }
+    }
+  };
+
+  // Loads the i-th 16 rows of m or n from `first`, 32 bytes deep, as mma takes them: of a, registers
+  // 0 and 2 hold the first eight rows; of b, 0 and 1. All but the XOR goes into an immediate offset.
+  DEVICE static void load_fragment(u32 (&fragment)[4], const u8* tile, int first, int i, int slice) {
+    const int lane = threadIdx.x % 32, eight = (IS_B ? lane / 16 : lane / 8 % 2) * 8, half = IS_B ? lane / 8 % 2 : lane / 16;
     const u32 base = __cvta_generic_to_shared(tile);
     if constexpr (K_MAJOR) {
-      load_matrices<false>(fragment, base + offset(first + lane % 16, slice * 32 + lane / 16 * 16));
+      const u32 own = offset(first + eight + lane % 8, half * 16);
+      load_matrices<false>(fragment, base + (own ^ slice * 32) + i * 16 * ROW_BYTES);
     } else if constexpr (ELEMENT == 2) {
-      const int k = slice * 16 + lane / 16 * 8 + lane % 8;
-      load_matrices<true>(fragment, base + offset(k, (first + lane / 8 % 2 * 8) * 2));
+      const u32 own = offset(half * 8 + lane % 8, (first + eight) * 2);
+      load_matrices<true>(fragment, base + (own ^ i * 32) + slice * 16 * ROW_BYTES);
     } else {  // ldmatrix transposes 16-bit elements alone
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int k = (slice * 32 + i / 2 * 16 + lane % 4 * 4) / ELEMENT, row = first + i % 2 * 8 + lane / 4;
+      for (int r = 0; r < 4; ++r) {
+        const int k = (slice * 32 + (IS_B ? r % 2 : r / 2) * 16 + lane % 4 * 4) / ELEMENT;
+        const int row = first + i * 16 + (IS_B ? r / 2 : r % 2) * 8 + lane / 4;
         Packed<Input, 4 / ELEMENT> word = {};
 #pragma unroll
         for (int j = 0; j < 4 / ELEMENT; ++j) {
           word.set(j, load<1>(reinterpret_cast<const Input*>(tile + offset(k + j, row * ELEMENT))).bits(0));
         }
-        fragment[i] = word.words[0];
+        fragment[r] = word.words[0];
       }
     }
   }
@@ -90,14 +129,20 @@ struct SparseOperand {
 
   DEVICE static const Slab& slab(const u8* tile, int row) { return reinterpret_cast<const Slab*>(tile)[row / 64]; }
 
-  DEVICE static void load_fragment(u32 (&fragment)[4], const u8* tile, int first, int slice) {
-    const int lane = threadIdx.x % 32, at = Slab::value_offset(first % 64 + lane % 16, slice * 32 + lane / 16 * 16);
-    load_matrices<false>(fragment, __cvta_generic_to_shared(slab(tile, first).values + at));
+  DEVICE static void load_fragment(u32 (&fragment)[4], const u8* tile, int first, int i, int slice) {
+    const int lane = threadIdx.x % 32, row = first + i * 16;
+    const int at = Slab::value_offset(row % 64 + lane % 16, slice * 32 + lane / 16 * 16);
+    load_matrices<false>(fragment, __cvta_generic_to_shared(slab(tile, row).values + at));
   }
+
+  struct Stream {
+    DEVICE Stream(const Compressed&, int, int, int) {}
+    template <int PARTS> DEVICE void fetch(u32, int, bool) {}
+  };
 };
 
-using A = Either<SPARSE, SparseOperand, Operand<TILE_M, A_K_MAJOR>>;
-using B = Operand<TILE_N, B_K_MAJOR>;
+using A = Either<SPARSE, SparseOperand, Operand<TILE_M, A_K_MAJOR, false>>;
+using B = Operand<TILE_N, B_K_MAJOR, true>;
 using Accumulators = Accumulator[WARP_M / 16][WARP_N / 8][4];
 constexpr int STAGE_BYTES = A::BYTES + B::BYTES;
 
@@ -106,7 +151,7 @@ template <int DEPTH>
 DEVICE void multiply(Accumulator (&acc)[4], const u32 (&a)[4], u32 metadata, const u32 (&b)[DEPTH][4], int half) {
   u32 column[2 * DEPTH];
 #pragma unroll
-  for (int i = 0; i < 2 * DEPTH; ++i) column[i] = b[i / 2][i % 2 * 2 + half];
+  for (int i = 0; i < 2 * DEPTH; ++i) column[i] = b[i / 2][2 * half + i % 2];
   Accumulator fresh[4] = {};  // tensor cores keep few bits of an fp8 sum, so it is added outside them
   if constexpr (DEPTH == 2) mma<Input>(is_fp8<Input> ? fresh : acc, a, column, metadata);
   else mma<Input>(is_fp8<Input> ? fresh : acc, a, column);
@@ -151,17 +196,27 @@ DEVICE void store_warp_tile(const Product& p, const Accumulators& acc, u8* share
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, int band) {
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, const TileOrder<TILE_M, TILE_N> order) {
   extern __shared__ __align__(128) u8 shared[];
-  const Origin tile = TileOrder<TILE_M, TILE_N>(p, band)[blockIdx.x];
+  const Origin tile = order[blockIdx.x];
   const int warp = threadIdx.x / 32;
   const int warp_row = warp / WARPS_N * WARP_M, warp_column = warp % WARPS_N * WARP_N;
 
-  auto fetch = [&](int stage, int step) {
+  // The last step, which may be ragged, is summed first. The others then stream, where they can.
+  const int steps = ceil_div(p.k, TILE_K);
+  constexpr bool STREAMS_B = VECTOR_BYTES == 16, STREAMS_A = STREAMS_B && !SPARSE;
+  A::Stream stream_a(p.a, tile.batch, tile.row, p.m);
+  B::Stream stream_b(p.b, tile.batch, tile.column, p.n);
+  auto fetch_clipped = [&](u8* to, int step, bool of_a, bool of_b) {
+    if (of_a) A::fetch(to, p.a, tile.batch, tile.row, p.m, step * TILE_K, p.k);
+    if (of_b) B::fetch(to + A::BYTES, p.b, tile.batch, tile.column, p.n, step * TILE_K, p.k);
+  };
+  auto fetch = [&](int stage, int turn, int part) {
     u8* to = shared + stage * STAGE_BYTES;
-    A::fetch(to, p.a, tile.batch, tile.row, p.m, step * TILE_K, p.k);
-    B::fetch(to + A::BYTES, p.b, tile.batch, tile.column, p.n, step * TILE_K, p.k);
-    copy_async_commit();
+    if (STREAMS_A) stream_a.fetch<FETCH_PARTS>(__cvta_generic_to_shared(to), part, turn < steps);
+    if (STREAMS_B) stream_b.fetch<FETCH_PARTS>(__cvta_generic_to_shared(to) + A::BYTES, part, turn < steps);
+    if (part == 0 && turn < steps) fetch_clipped(to, turn - 1, !STREAMS_A, !STREAMS_B);
+    if (part == FETCH_PARTS - 1) copy_async_commit();
   };
   u32 a[2][WARP_M / 16][4], metadata[2][WARP_M / 16] = {}, b[2][WARP_N / 16][B_DEPTH][4];
   auto load_fragments = [&](int stage, int slice) {
@@ -169,19 +224,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
 #pragma unroll
     for (int i = 0; i < WARP_M / 16; ++i) {
       const int row = warp_row + i * 16;
-      A::load_fragment(a[slice % 2][i], from, row, slice);
+      A::load_fragment(a[slice % 2][i], from, warp_row, i, slice);
       if (SPARSE) metadata[slice % 2][i] = SparseOperand::slab(from, row).lane_metadata(row % 64, slice);
     }
 #pragma unroll
     for (int j = 0; j < WARP_N / 16 * B_DEPTH; ++j) {
-      B::load_fragment(b[slice % 2][j / B_DEPTH][j % B_DEPTH], from + A::BYTES,
-                       warp_column + j / B_DEPTH * 16, slice * B_DEPTH + j % B_DEPTH);
+      B::load_fragment(b[slice % 2][j / B_DEPTH][j % B_DEPTH], from + A::BYTES, warp_column, j / B_DEPTH,
+                       slice * B_DEPTH + j % B_DEPTH);
     }
   };
 
   // Fill all of the pipeline but one stage.
+  if (steps) fetch_clipped(shared, steps - 1, true, true);
+  copy_async_commit();
 #pragma unroll 1
-  for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, stage);
+  for (int stage = 1; stage < STAGES - 1; ++stage) {
+#pragma unroll
+    for (int part = 0; part < FETCH_PARTS; ++part) fetch(stage, stage, part);
+  }
   copy_async_wait<STAGES - 2>();
   __syncthreads();
   load_fragments(0, 0);
@@ -189,7 +249,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
   // Sum. A step refills the stage that the step before it read, which the barrier has freed.
   Accumulators acc = {};
   int stage = 0, free_stage = STAGES - 1;
-  for (int step = 0; step < ceil_div(p.k, TILE_K); ++step) {
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
 #pragma unroll
     for (int slice = 0; slice < SLICES; ++slice) {
       if (slice == SLICES - 1) {
@@ -199,7 +260,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
         stage = stage + 1 == STAGES ? 0 : stage + 1;
       }
       load_fragments(stage, (slice + 1) % SLICES);
-      if (slice == 0) fetch(free_stage, step + STAGES - 1);
+      if (slice < FETCH_PARTS) fetch(free_stage, step + STAGES - 1, slice);
 #pragma unroll
       for (int i = 0; i < WARP_M / 16; ++i) {
 #pragma unroll

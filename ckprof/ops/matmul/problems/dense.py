@@ -13,6 +13,7 @@ from ckprof.core.errors import UsageError
 from ckprof.core.options import option
 from ckprof.core.plan import round_up
 from ckprof.core.problem import Chunk, DeviceReference, Problem, Sample
+from ckprof.core.target import Target
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
@@ -186,6 +187,10 @@ class Gemm(Problem):
             p = replace(p, d=p.d._replace(tensor=replace(p.d.tensor, exact=True)))
         return p.flipped() if p.b.sparse else p
 
+    @cached_property
+    def flipped_product(self) -> Product:
+        return self.product.flipped()
+
     def tensors(self) -> Sequence[Tensor]:
         p = self.product
         factors = (p.b, p.a) if p.a.tensor.name == "b" else (p.a, p.b)
@@ -201,9 +206,10 @@ class Gemm(Problem):
     def device_reference(self, sample: Sample) -> DeviceReference | None:
         return gpu_reference.of(self.product, sample)
 
-    @property
-    def tensor_core_rate(self) -> float:
-        return super().tensor_core_rate * (2 if self.product.a.sparse else 1)
+    def peak_tflops(self, target: Target) -> float:
+        if self.dtype is DType.FP32:
+            return target.peak_fp32_tflops
+        return target.peak_tflops * 2 / self.dtype.size * (2 if self.product.a.sparse else 1)
 
     @property
     def flops(self) -> int:

@@ -45,7 +45,8 @@ class Simt(Instance[Gemm]):
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_simt", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)
-        return p.plan(Launch(kernel, grid, (self.threads,), (p.argument, p.band(self.tile_n))))
+        arguments = p.argument, p.tile_order(self.tile_m, self.tile_n)
+        return p.plan(Launch(kernel, grid, (self.threads,), arguments))
 
 
 INSTANCES = (

@@ -81,12 +81,12 @@ template <int EXTENT, bool K_MAJOR> struct Fetcher {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p, int band) {
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p, const TileOrder<TILE_M, TILE_N> order) {
   using FetcherA = Fetcher<TILE_M, A_K_MAJOR>;
   using FetcherB = Fetcher<TILE_N, B_K_MAJOR>;
   __shared__ __align__(16) FetcherA::Buffer a[2];
   __shared__ __align__(16) FetcherB::Buffer b[2];
-  const Origin tile = TileOrder<TILE_M, TILE_N>(p, band)[blockIdx.x];
+  const Origin tile = order[blockIdx.x];
   auto row_of = [](int square) { return (square * THREADS_M + threadIdx.x / THREADS_N) * 4; };
   auto column_of = [](int square) { return (square * THREADS_N + threadIdx.x % THREADS_N) * 4; };
 

@@ -6,46 +6,65 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckprof.core.plan import Kernel, Launch, Pointer, ceil_div, round_up, scratch_bytes
-from ckprof.core.tensor import Tensor
-from ckprof.ops.matmul.product import Matrix, batch_stride, misalignment
+from ckprof.core.plan import (
+    Argument,
+    Kernel,
+    Launch,
+    Plan,
+    Pointer,
+    ceil_div,
+    round_up,
+    scratch_bytes,
+)
+from ckprof.ops.matmul.product import Matrix, Product, batch_stride, misalignment
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _LINE = 128  # bytes
 _THREADS, _BLOCK_ROWS, _BLOCK_BYTES = 256, 32, 4 * _LINE
 
 
-class Readable(NamedTuple):
-    matrix: Matrix
-    launches: tuple[Launch, ...] = ()
-    scratch: tuple[Tensor, ...] = ()
+class _Job(NamedTuple):
+    copy: Matrix
+    turns: bool
+    blocks: int
+    argument: Argument
 
 
-def readable(matrix: Matrix, *, k_major: bool) -> Readable:
-    """`matrix` itself where it will do. Tensor cores turn only 16-bit operands."""
+def readable(p: Product) -> tuple[Product, Plan]:
+    """The product on operands that TMA can read, and what makes them, in one launch."""
+    a, b = _job(p.a, k_major=not p.a.transposed), _job(p.b, k_major=p.b.transposed)
+    if not (jobs := [job for job in (a, b) if job]):
+        return p, Plan(())
+    first, second = jobs[0], jobs[-1]
+    turns = {"turn_first": first.turns, "turn_second": second.turns}
+    kernel = Kernel.of(_SOURCE, "repack", element=f"u{8 * p.dtype.size}", **turns)
+    arguments = first.argument, second.argument, np.uint32(first.blocks % 2**32)
+    launch = Launch(kernel, (sum(job.blocks for job in jobs),), (_THREADS,), arguments, pdl=True)
+    copies = (job.copy.tensor for job in jobs)
+    scratch = tuple(
+        scratch_bytes(t.name, t.extents[0] * t.strides[0] * p.dtype.size) for t in copies
+    )
+    return replace(p, a=a.copy if a else p.a, b=b.copy if b else p.b), Plan((launch,), (), scratch)
+
+
+def _job(matrix: Matrix, *, k_major: bool) -> _Job | None:
+    """None where the matrix will do as it is. Tensor cores turn only 16-bit operands."""
     tensor, size = matrix.tensor, matrix.tensor.dtype.size
-    transpose = not k_major and size != 2
-    if not transpose and not misalignment(16, tensor):
-        return Readable(matrix)
+    turns = not k_major and size != 2
+    if not turns and not misalignment(16, tensor):
+        return None
     batches, rows, columns = tensor.extents
-    if transpose:
+    if turns:
         rows, columns = columns, rows
     row_bytes = round_up(columns * size, _LINE)
-    blocks = ceil_div(rows, _BLOCK_ROWS) * ceil_div(row_bytes, _BLOCK_BYTES)
-    name = f"packed_{tensor.name}"
-    arguments = (
-        *(Pointer(name), Pointer(tensor.name)),
-        *(np.int64(tensor.strides[1]), np.int64(batch_stride(tensor))),
-        *(rows, columns),
-    )
-    kernel = Kernel.of(_SOURCE, "repack", element=f"u{8 * size}", turn=transpose)
+    blocks = batches * ceil_div(rows, _BLOCK_ROWS) * ceil_div(row_bytes, _BLOCK_BYTES)
     copy = replace(
         tensor,
-        name=name,
+        name=f"packed_{tensor.name}",
         shape=(*tensor.shape[:-2], rows, columns),
         row_stride=row_bytes // size,
         batch_stride=None,
     )
-    launch = Launch(kernel, (batches * blocks,), (_THREADS,), arguments, pdl=True)
-    scratch = scratch_bytes(name, batches * rows * row_bytes)
-    return Readable(Matrix(copy, matrix.transposed != transpose), (launch,), (scratch,))
+    strides = np.int64(tensor.strides[1]), np.int64(batch_stride(tensor))
+    argument = Pointer(copy.name), Pointer(tensor.name), *strides, rows, columns
+    return _Job(Matrix(copy, matrix.transposed != turns), turns, blocks, argument)

@@ -1,74 +1,89 @@
-"""The instances of `wgmma.cu`. Each wins somewhere on an H100."""
+"""The instances of `wgmma.cu`: all that are worth a try, and those that fit a problem."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
+from ckprof.core.instance import Instance
+from ckprof.core.target import Target
+from ckprof.ops.matmul.problems.dense import Gemm
+from ckprof.ops.matmul.wgmma.config import CLUSTERS, LINE
 from ckprof.ops.matmul.wgmma.instance import Wgmma
+
+_HEIGHTS = (("cooperative", 128), ("cooperative", 256), *(("pingpong", m) for m in (64, 128, 192)))
+_WIDTHS = range(16, 257, 8)
+_STAGE_ROOM = 223 * 1024 - 8  # bytes beside the least that the epilogue needs
+_RELEASED_STAGES = (10, 9, 8)  # of small tiles, which filters written for release 0.1 name
+_WAYS: tuple[dict[str, Any], ...] = (
+    *({"cluster_m": m, "cluster_n": n} for m, n in CLUSTERS),
+    *({"cluster_m": m, "cluster_n": n, "stream_k": True} for m, n in CLUSTERS[:3]),
+    *({"split_k": parts} for parts in (2, 3, 4, 6, 8)),
+    {"two_pass": True},
+)
+_BEST, _WITH_FEWER_STAGES = 300, 100  # offered, beside the best of each kind
+
+
+def _instances() -> Iterator[Wgmma]:
+    """Of instances that differ in their stages alone, the deepest comes first."""
+    for schedule, height in _HEIGHTS:
+        for width in _WIDTHS:
+            most = min(32, _STAGE_ROOM // ((height + width) * LINE + 16))
+            depths = [most, most - 1]
+            if width % 16 == 0 and width <= 128 >= height:
+                depths += (stages for stages in _RELEASED_STAGES if stages < most - 1)
+            for way in _WAYS:
+                traits = {"cluster_m": 1, "cluster_n": 1, **way}
+                make = partial(Wgmma, schedule, height, width, **traits)
+                first = make(stages=most)
+                # A ping-pong tile that large has no registers for another block's sums.
+                spills = first.stream_k and schedule == "pingpong" and first.accumulators > 128
+                if spills or not first.is_legal:
+                    continue
+                repacks = width % 64 == 0 or width < 64
+                repacks &= first.sharers <= 2 and first.split_k == 1 and not first.stream_k
+                for flip in (False,) if first.two_pass else (False, True):
+                    for repack in (False, True) if repacks else (False,):
+                        made = (make(stages=s, flip=flip, repack=repack) for s in depths)
+                        yield from (each for each in made if each.split_k == 1 or each.is_legal)
+
+
+def fitting(
+    instances: Sequence[Instance[Gemm]], problem: Gemm, target: Target
+) -> list[Instance[Gemm]]:
+    """The best by their estimates, and the best of each kind, in case the estimates misjudge it."""
+    estimates: dict[Instance[Gemm], float] = {}
+    depths: dict[tuple[Any, ...], list[Wgmma]] = {}
+    refused: dict[str, Wgmma] = {}  # one for each reason
+    for instance in instances:
+        if isinstance(instance, Wgmma):
+            depths.setdefault((instance.tile_n, *instance.kind), []).append(instance)
+        else:
+            estimates[instance] = instance.estimate(problem, target) or 0
+    kept = list(estimates)
+    able = []
+    for alike in depths.values():
+        if reason := alike[0].unsupported(problem, target):
+            refused.setdefault(reason, alike[0])
+            alike = [each for each in alike[1:2] if not each.unsupported(problem, target)]
+        if alike:
+            able.append(alike)
+    useful = [alike for alike in able if alike[0].is_useful(problem, target)] or able
+    estimates |= {alike[0]: alike[0].estimate(problem, target) for alike in useful}
+    kinds = set()
+    for place, (deepest, *others) in enumerate(sorted(useful, key=lambda x: estimates[x[0]])):
+        if place < _BEST or deepest.kind not in kinds:
+            kept.append(deepest)
+            kinds.add(deepest.kind)
+        if place < _WITH_FEWER_STAGES and others:
+            estimates[others[0]] = others[0].estimate(problem, target)
+            kept.append(others[0])
+    return [*sorted(kept, key=estimates.__getitem__), *refused.values()]
+
+
+INSTANCES = tuple(_instances())
 
 # Each takes tile_m, tile_n, cluster_m, cluster_n and stages.
 _pingpong, _coop = partial(Wgmma, "pingpong"), partial(Wgmma, "cooperative")
-
-INSTANCES = (
-    # Short sums, whose epilogue has to hide
-    _pingpong(128, 192, 2, 1, 4),
-    _pingpong(128, 192, 2, 1, 5),
-    _pingpong(128, 192, 1, 2, 5),
-    _pingpong(128, 192, 1, 1, 5),
-    _pingpong(192, 128, 1, 2, 5),
-    _pingpong(128, 128, 2, 1, 6),
-    _pingpong(128, 128, 1, 2, 6),
-    # Long sums
-    _coop(128, 256, 2, 1, 4),
-    _coop(256, 128, 1, 2, 4),
-    _coop(256, 160, 1, 2, 4),
-    _coop(256, 192, 2, 1, 3),
-    # About one tile for each multiprocessor
-    _coop(128, 208, 2, 1, 5),
-    _coop(128, 192, 2, 1, 5),
-    _coop(128, 160, 2, 1, 6),
-    _coop(128, 144, 2, 1, 6),
-    _coop(128, 128, 1, 1, 6),
-    _coop(128, 112, 2, 1, 7),
-    _coop(128, 112, 1, 1, 7),
-    _coop(128, 96, 2, 1, 7),
-    _coop(128, 64, 2, 1, 9),
-    _coop(128, 32, 1, 1, 10),
-    _pingpong(128, 64, 2, 1, 8),
-    _pingpong(64, 192, 1, 1, 6),
-    _pingpong(64, 128, 2, 1, 8),
-    _pingpong(64, 64, 2, 1, 10),
-    _pingpong(64, 64, 1, 2, 8),
-    _pingpong(64, 64, 1, 1, 8),
-    _coop(128, 208, 2, 1, 5, flip=True),
-    _coop(128, 160, 2, 1, 6, flip=True),
-    _coop(128, 144, 2, 1, 6, flip=True),
-    _coop(128, 96, 1, 1, 7, flip=True),
-    _coop(128, 80, 1, 1, 8, flip=True),
-    _pingpong(64, 96, 2, 1, 8, flip=True),
-    _pingpong(64, 48, 1, 1, 10, flip=True),
-    # Fewer tiles than that, which leaves room for clusters of four
-    _coop(128, 96, 4, 1, 7),
-    *(_coop(128, 64, 1, 4, 9, flip=flip) for flip in (False, True)),
-    *(_pingpong(64, 96, 4, 1, 10, flip=flip) for flip in (False, True)),
-    _pingpong(64, 64, 4, 1, 10),
-    # A few rows: these stream b
-    *(_coop(128, n, 1, 1, 9, flip=True) for n in (48, 16)),
-    *(_pingpong(64, n, 1, 1, 10, split_k=k, flip=True) for n in (32, 16) for k in (1, 2, 4)),
-    # Few tiles and a long k
-    _coop(128, 128, 1, 1, 6, split_k=2),
-    *(_coop(128, 64, 1, 1, 8, split_k=k) for k in (2, 3, 6)),
-    *(_pingpong(64, 64, 1, 1, 8, split_k=k) for k in (2, 3, 6)),
-    _coop(128, 192, 1, 1, 5, two_pass=True),
-    _coop(128, 128, 1, 1, 6, two_pass=True),
-    _coop(128, 64, 1, 1, 8, two_pass=True),
-    _pingpong(64, 64, 1, 1, 8, two_pass=True),
-    # Odd sizes, and layouts that wgmma cannot read
-    _pingpong(192, 128, 1, 2, 5, repack=True),
-    _coop(128, 256, 2, 1, 4, repack=True),
-    _coop(128, 128, 1, 1, 6, repack=True),
-    _pingpong(64, 64, 1, 1, 8, repack=True),
-    _coop(128, 48, 1, 1, 9, flip=True, repack=True),
-    _coop(128, 64, 1, 1, 8, two_pass=True, repack=True),
-)
 
 # A sparse a is half the size, so tall tiles that share b move the least.
 SPARSE_INSTANCES = (

@@ -5,25 +5,15 @@
 // where the warp itself copies each piece out.
 #pragma once
 #include "../epilogue.cuh"
-#include "ptx/hopper.cuh"
+#include "tile.cuh"
 
-constexpr int GROUP_ROWS = PINGPONG ? TILE_M : TILE_M / 2;  // of a tile, for one warpgroup
-constexpr int SLABS = GROUP_ROWS / 64;                      // one wgmma is 64 rows high
 constexpr int PIECES = ceil_div(TILE_N, PIECE) * SLABS;
 constexpr int OUTPUTS = PIECE / 2;  // of a piece, for one lane
 
 // All blocks of the cooperative schedule end their tiles together, and would wait for the L2 to
 // take them. So where registers allow, pieces past the buffers' room leave during the next sums.
-constexpr bool DEFERS = !PINGPONG && !SPLIT_K && !SPARSE && !is_fp8<Input> && sizeof(Output) <= 2 &&
-                        SLABS * TILE_N == 256 && EPILOGUE_CLASS != EpilogueClass::GENERAL;
-constexpr int AT_ONCE = DEFERS ? STORE_BUFFERS : PIECES;
-
-// Sums 4j..4j+3 of a slab are two adjacent columns of the j-th eight, in rows lane / 4 and 8 below.
-using Accumulators = Accumulator[SLABS][TILE_N / 2];
-using StoreBuffers = u8[STORE_BUFFERS][16 * PIECE * sizeof(Output)];
-
-DEVICE int row_of(int i) { return i / 2 % 2 * 8 + threadIdx.x % 32 / 4; }
-DEVICE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+constexpr bool MAY_DEFER = !PINGPONG && !SPARSE && !is_fp8<Input> && sizeof(Output) <= 2 && SLABS * TILE_N <= 256 &&
+                           EPILOGUE_CLASS != EpilogueClass::GENERAL;
 
 // A piece is laid out as d is stored, under TMA's swizzle.
 DEVICE Output* staged(u8* buffer, int row, int column) {
@@ -90,15 +80,19 @@ struct LaneBias {
 };
 
 // One warp's outputs on their way out.
-struct Epilogue {
+template <bool DEFERS> struct StoreEpilogue {
+  static constexpr int AT_ONCE = DEFERS && MAY_DEFER && STORE_BUFFERS < PIECES ? STORE_BUFFERS : PIECES;
+  using Buffers = u8[STORE_BUFFERS][16 * PIECE * sizeof(Output)];
+  using Prefetched = LaneBias;
+
   const Product& p;
   const TensorMap& d;
-  StoreBuffers& buffers;
+  Buffers& buffers;
   Packed<Output, OUTPUTS> held[PIECES];
   Origin corner;
   int stored = PIECES, buffer = 0;
 
-  DEVICE Epilogue(const Product& p, const TensorMap& d, StoreBuffers& buffers) : p(p), d(d), buffers(buffers) {}
+  DEVICE StoreEpilogue(const Product& p, const TensorMap& d, Buffers& buffers) : p(p), d(d), buffers(buffers) {}
 
   // The last two pieces of a slab may overlap.
   DEVICE static int first_column(int piece) { return min(piece / SLABS * PIECE, TILE_N - PIECE); }
@@ -136,6 +130,11 @@ struct Epilogue {
     ++stored;
   }
 
+  DEVICE void flush() {
+    store_rest();
+    tma_store_wait<0>();
+  }
+
   DEVICE void store_rest() {
 #pragma unroll 1
     while (stored < PIECES) store_next();
@@ -143,14 +142,15 @@ struct Epilogue {
 
   DEVICE void store_piece(int piece) {
     const Origin at = corner_of(piece);
-    if (elect_one()) tma_store_wait<STORE_BUFFERS - 1>();
+    // No branch here: one would keep the next piece's arithmetic from starting, at 4% of a short sum.
+    tma_store_wait<STORE_BUFFERS - 1>();
     __syncwarp();
     stage_outputs(buffers[buffer], held[piece]);
     async_proxy_fence();
     __syncwarp();
     const int3 box = {D_TRANSPOSED ? at.row : at.column, D_TRANSPOSED ? at.column : at.row, at.batch};
     if constexpr (WARPS_STORE) copy_out(p, buffers[buffer], at);
-    else if (elect_one()) tma_store(d, box, address_of(buffers[buffer]));
+    else tma_store(d, box, address_of(buffers[buffer]));
     buffer = (buffer + 1) % STORE_BUFFERS;
   }
 };

@@ -1,0 +1,32 @@
+"""How much of a GPU a launch can fill, by the rules of CUDA's occupancy calculator."""
+
+import math
+from typing import NamedTuple
+
+from ckprof.core.plan import Launch, ceil_div, round_up
+from ckprof.core.target import Target
+
+_QUARTER_REGISTERS = 16384  # a warp's registers all lie in one quarter of a multiprocessor
+_RESERVED_SHARED = 1024  # bytes for each block
+
+
+class Occupancy(NamedTuple):
+    shared_bytes: int  # of a block, static and dynamic
+    occupancy: float  # the share of a multiprocessor's warps that can be resident
+    waves: float  # its blocks, or the tiles of a persistent kernel, over those that run at once
+
+
+def occupancy(launch: Launch, registers: int, static_shared: int, target: Target) -> Occupancy:
+    warps, shared = ceil_div(math.prod(launch.block), 32), static_shared + launch.shared_bytes
+    blocks = min(
+        target.resident_blocks,
+        target.resident_warps // warps,
+        4 * (_QUARTER_REGISTERS // round_up(32 * max(registers, 1), 256)) // warps,
+        (target.shared_bytes + _RESERVED_SHARED) // (round_up(shared, 128) + _RESERVED_SHARED),
+    )
+    grid, at_once = math.prod(launch.grid), max(1, blocks) * target.multiprocessors
+    tiles = launch.tiles or grid
+    if tiles > grid and not target.emulated:
+        at_once = min(at_once, grid)
+    share = blocks * warps / target.resident_warps
+    return Occupancy(shared, round(share, 4), float(f"{tiles / at_once:.4g}"))

@@ -1,0 +1,138 @@
+"""The compile-time constants of a wgmma instance, their name, and what follows from them."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ckprof.core.plan import ceil_div, round_up
+from ckprof.core.target import Target
+from ckprof.ops.matmul.product import Product, slab_bytes
+from ckprof.ops.matmul.wgmma.schedulers import Split
+
+LINE = 128  # bytes in a row of shared memory
+CLUSTERS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))
+MAX_ACCUMULATORS = 192  # registers a thread, which leaves 48 for the epilogue
+STORE_ROWS = 8 * 16  # each warp that multiplies stores 16 rows at a time
+
+_FLAG_BYTES = 80 << 10  # that a block could load in the time that stream-K's flag takes
+_TRAITS = {"stream_k": "streamk", "flip": "flip", "repack": "repack"}
+_NAME = re.compile(
+    r"wgmma_(?P<tile_m>[1-9]\d\d?)x(?P<tile_n>[1-9]\d\d?)_[a-z]+_"
+    r"(?:c(?P<cluster_m>[1-4])x(?P<cluster_n>[1-4])|k(?P<split_k>[2-8])|2pass)_s(?P<stages>\d\d?)\w*"
+)
+
+
+def steps_of(p: Product) -> int:
+    return ceil_div(p.k * p.dtype.size, LINE)
+
+
+@dataclass(frozen=True)
+class Config:
+    schedule: str  # pingpong or cooperative
+    tile_m: int
+    tile_n: int
+    cluster_m: int
+    cluster_n: int
+    stages: int
+    split_k: int = 1  # the blocks of a cluster that share one tile's k
+    two_pass: bool = False  # splits k over the whole GPU instead
+    flip: bool = False  # computes d^T = b^T a^T, so that tile_n, which can be short, is along m
+    repack: bool = False  # takes what TMA cannot
+    stream_k: bool = False  # splits the k of a last wave's tiles
+
+    @property
+    def name(self) -> str:
+        schedule = "pingpong" if self.is_pingpong else "coop"
+        if self.two_pass:
+            sharing = "2pass"
+        elif self.split_k > 1:
+            sharing = f"k{self.split_k}"
+        else:
+            sharing = f"c{self.cluster_m}x{self.cluster_n}"
+        words = ["wgmma", f"{self.tile_m}x{self.tile_n}", schedule, sharing, f"s{self.stages}"]
+        words += [word for trait, word in _TRAITS.items() if getattr(self, trait)]
+        return "_".join(words)
+
+    @classmethod
+    def named(cls, name: str) -> Self | None:
+        if not (found := _NAME.fullmatch(name)):
+            return None
+        fields: dict[str, Any] = {key: int(text or 1) for key, text in found.groupdict().items()}
+        fields |= {trait: word in name for trait, word in _TRAITS.items()}
+        schedule = "pingpong" if "pingpong" in name else "cooperative"
+        config = cls(schedule, two_pass="2pass" in name, **fields)
+        return config if config.is_legal and config.name == name else None
+
+    @property
+    def is_legal(self) -> bool:
+        splits = self.split_k > 1, self.two_pass, self.stream_k or self.sharers > 1
+        warps_sums = ceil_div(self.warps, self.split_k) * (self.split_k - 1)  # sent to one block
+        return (
+            self.tile_m % (16 * self.warps) == 0
+            and self.tile_n % (8 * self.cluster_m) == 0
+            and self.tile_m <= 256
+            and 16 <= self.tile_n <= 256
+            and self.accumulators <= MAX_ACCUMULATORS
+            and (self.cluster_m, self.cluster_n) in CLUSTERS
+            and self.stages >= 2
+            and warps_sums * self.accumulators <= self.stages * (self.tile_m + self.tile_n)
+            and sum(splits) <= 1
+            and not (self.two_pass and self.flip)
+        )
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """All but its width and its stages."""
+        ways = self.cluster_m, self.cluster_n, self.split_k, self.two_pass, self.stream_k
+        return self.schedule, self.tile_m, *ways, self.flip, self.repack
+
+    @property
+    def is_pingpong(self) -> bool:
+        return self.schedule == "pingpong"
+
+    @property
+    def warps(self) -> int:
+        """That multiply one tile."""
+        return 4 if self.is_pingpong else 8
+
+    @property
+    def accumulators(self) -> int:
+        """Registers a thread."""
+        return self.tile_m * self.tile_n // (32 * self.warps)
+
+    @property
+    def sharers(self) -> int:
+        """The blocks that fetch their operands together."""
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def cluster(self) -> int:
+        return self.sharers * self.split_k
+
+    def tiles(self, p: Product) -> int:
+        """Of a whole cluster."""
+        return p.tiles(self.tile_m * self.cluster_m, self.tile_n * self.cluster_n)
+
+    def stage_bytes(self, p: Product) -> int:
+        """With its two mbarriers."""
+        a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else LINE
+        return round_up(self.tile_m * a_row_bytes, 1024) + self.tile_n * LINE + 16
+
+    def pipeline_bytes(self, p: Product) -> int:
+        return self.stages * self.stage_bytes(p) + 8
+
+    def store_room(self, p: Product, target: Target) -> int:
+        """The columns of outputs that the stages leave shared memory for."""
+        size = 4 if self.two_pass else p.out_dtype.size
+        return (target.shared_bytes - self.pipeline_bytes(p)) // (STORE_ROWS * size)
+
+    def first_pass_parts(self, p: Product, target: Target) -> int:
+        if not self.two_pass:
+            return 1
+        return max(
+            1, min(target.multiprocessors // max(1, self.tiles(p)), ceil_div(steps_of(p), 2))
+        )
+
+    def split(self, p: Product, slots: int, *, free_handover: bool = False) -> Split:
+        handover = ceil_div(5 * self.tile_m * self.tile_n + _FLAG_BYTES, self.stage_bytes(p))
+        return Split.of(self.tiles(p), steps_of(p), slots, 0 if free_handover else handover)

@@ -1,0 +1,84 @@
+"""The launch of `wgmma.cu` for a product whose operands TMA can read."""
+
+from pathlib import Path
+
+from ckprof.core.plan import Argument, Launch, TensorMap
+from ckprof.core.target import Target
+from ckprof.core.tensor import Tensor
+from ckprof.ops.matmul.product import Product, batch_stride
+from ckprof.ops.matmul.wgmma import schedulers
+from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, Config, steps_of
+
+_SOURCE = Path(__file__).with_name("wgmma.cu")
+_FEW_ACCUMULATORS = 96  # with so many, a thread's own 168 registers will do
+
+
+def schedule_of(c: Config, p: Product, target: Target) -> schedulers.Schedule:
+    tiles, steps, slots = c.tiles(p), steps_of(p), target.persistent_clusters(c.sharers)
+    if c.two_pass:
+        return schedulers.first_pass(tiles, steps, c.first_pass_parts(p, target))
+    if c.split_k > 1:
+        return schedulers.cluster_split(tiles, steps, c.split_k)
+    if not c.stream_k:
+        return schedulers.persistent(tiles, steps, slots)
+    split = c.split(p, slots, free_handover=target.emulated)  # so that short sums have helpers
+    sum_bytes = 4 * c.tile_m * c.tile_n * c.sharers
+    return schedulers.stream_k(split, steps, slots, c.warps * c.sharers, sum_bytes)
+
+
+def launch(c: Config, p: Product, target: Target, schedule: schedulers.Schedule) -> Launch:
+    room = c.store_room(p, target)
+    widest = min(c.tile_n, room, LINE // p.out_dtype.size)
+    piece = next((columns for columns in (64, 32) if columns <= widest), 16)
+    buffers = 2 if room >= 2 * piece else 1
+    shared_bytes = c.pipeline_bytes(p) + STORE_ROWS * buffers * piece * p.out_dtype.size
+    warps_store = c.repack and not c.two_pass
+    is_light = (
+        c.accumulators <= _FEW_ACCUMULATORS and not p.dtype.is_fp8 and p.epilogue != "GENERAL"
+    )
+    threads = 288 if is_light else 384
+    kernel = p.kernel(
+        _SOURCE,
+        "gemm_wgmma",
+        **{k: getattr(c, k) for k in ("tile_m", "tile_n", "cluster_m", "cluster_n", "stages")},
+        pingpong=c.is_pingpong,
+        scheduler=schedule.scheduler,
+        threads=threads,
+        piece=piece,
+        store_buffers=buffers,
+        warps_store=warps_store,
+    )
+    b = _operand_maps(p.b.tensor, p.b.transposed, c.tile_n, c.cluster_m)
+    a: tuple[Argument, Argument]
+    if p.a.sparse:
+        a = p.compressed, b[0]  # where a map is not used, any will do
+    else:
+        a = _operand_maps(p.a.tensor, not p.a.transposed, c.tile_m, c.cluster_n)
+    d_box = (16, piece) if p.d.transposed else (piece, 16)
+    d = b[0] if warps_store else _tensor_map(p.d.tensor, d_box)
+    order = p.tile_order(c.tile_m * c.cluster_m, c.tile_n * c.cluster_n, patches=c.cluster == 1)
+    arguments = *a, *b, d, p.argument, order, schedule.parameters
+    grid = (schedule.clusters * c.cluster,)
+    tiles = c.tiles(p) * c.cluster * c.first_pass_parts(p, target)
+    return Launch(
+        kernel, grid, (threads,), arguments, shared_bytes, c.cluster, pdl=True, tiles=tiles
+    )
+
+
+def _operand_maps(
+    tensor: Tensor, k_major: bool, extent: int, sharers: int
+) -> tuple[TensorMap, TensorMap]:
+    """`whole` and `edge` of `Operand` in pipeline.cuh."""
+    depth = LINE // tensor.dtype.size
+    share = (extent if k_major else depth) // sharers
+    whole = _tensor_map(tensor, (depth, share))
+    left_over = tensor.extents[1] % share if k_major else 0
+    return whole, whole._replace(box=(depth, left_over or share))
+
+
+def _tensor_map(tensor: Tensor, box: tuple[int, int]) -> TensorMap:
+    size = tensor.dtype.size
+    batches, rows, columns = tensor.extents
+    row_bytes = tensor.strides[1] * size
+    strides = row_bytes, batch_stride(tensor) * size or row_bytes  # unused for a single batch
+    return TensorMap(tensor.name, size, (columns, rows, batches), strides, box)

@@ -1,0 +1,240 @@
+// The main loop of every Hopper product, with a tile scheduler and an epilogue that plug in.
+//
+// One thread feeds a pipeline of STAGES buffers through TMA. Two warpgroups multiply, in one of two
+// schedules:
+//   cooperative   they split each tile's rows. The largest tiles fit, but the tensor cores idle
+//                 during the epilogue.
+//   PINGPONG      each takes every other tile, and they use the tensor cores in turns, so that
+//                 one's epilogue hides behind the other's sums.
+// Under PDL it starts while the kernel before it ends, and waits for that once it has set itself up.
+//
+// schedulers.cuh says what a scheduler has. An epilogue belongs to one warp, and has:
+//   Buffers        its shared memory
+//   Prefetched     what it asks for before a tile's sums, so that it has arrived by their end
+//   finish_tile    takes the sums
+//   store_next     may go on with the last tile, once a step
+//   flush
+#pragma once
+#include "ptx/wgmma.cuh"
+#include "schedulers.cuh"
+
+// Large tiles take their registers from a whole warpgroup of producers. Small ones start sooner without.
+constexpr bool MOVES_REGISTERS = THREADS == 384;
+constexpr int PRODUCER = MOVES_REGISTERS ? 0 : 8, FIRST_CONSUMER = MOVES_REGISTERS ? 4 : 0;  // warps
+
+using ClusterOrder = TileOrder<TILE_M * CLUSTER_M, TILE_N * CLUSTER_N>;
+
+DEVICE Origin origin_of(const ClusterOrder& order, const Work& work) {
+  const Origin cluster = order[work.tile];
+  return {cluster.batch, cluster.row + int(rank_m() * TILE_M), cluster.column + int(rank_n() * TILE_N)};
+}
+
+// Sparse fp8 takes turns too, or both warpgroups would add up their partial sums at the same time.
+constexpr bool TAKES_TURNS = PINGPONG || (is_fp8<Input> && SPARSE);
+
+DEVICE void await_turn(int warp) { if (TAKES_TURNS) named_barrier_sync(1 + warp / 4, 256); }
+DEVICE void pass_turn(int warp) { if (TAKES_TURNS) named_barrier_arrive(2 - warp / 4, 256); }
+
+// A stage as one warp sees it, once its operands have landed.
+struct Stage {
+  int index;
+  u64 a, b;
+  u32 metadata[SLABS][SLICES] = {};
+
+  DEVICE void open(const Pipeline& pipeline, PipelineState& state, int warp) {
+    index = state.stage;
+    const int first_row = PINGPONG ? 0 : warp / 4 * (A_BYTES / 2);
+    const u8* rows = pipeline.stages[index] + first_row;
+    const u32 base = address_of(pipeline.stages), ahead = index * (sizeof *pipeline.stages / 16);
+    a = A::descriptor(base + first_row) + ahead;
+    b = B::descriptor(base + B_OFFSET) + ahead;
+    mbarrier_wait(pipeline.full(index), state.parity);
+    state.next();
+#pragma unroll
+    for (int i = 0; i < SPARSE * SLICES * SLABS; ++i) {
+      const int slab = i % SLABS, slice = i / SLABS;
+      metadata[slab][slice] = reinterpret_cast<const Slab*>(rows)[slab].lane_metadata(warp % 4 * 16, slice);
+    }
+  }
+
+  DEVICE void multiply(Accumulator (&acc)[TILE_N / 2], int slab, int slice, bool accumulate) const {
+    wgmma<Input, A_K_MAJOR, B_K_MAJOR, SPARSE>(acc, a + A::step_to(slab, slice), b + B::step_to(0, slice),
+                                               metadata[slab][slice], accumulate);
+  }
+};
+
+// Each stage's wgmmas stay in flight while the next one's are issued.
+template <class Epilogue>
+DEVICE void sum_in_place(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, u32 steps, int warp,
+                         Epilogue& epilogue) {
+  // Wgmmas in flight go on reading their metadata, which so needs two sets of registers. A narrow
+  // tile's step is hardly longer than the loop's own instructions.
+  constexpr int UNROLL = SPARSE || TILE_N < 64 ? 2 : 1;
+  await_turn(warp);
+  int previous = 0;
+#pragma unroll UNROLL
+  for (u32 step = 0; step < steps; ++step) {
+    Stage stage;
+    stage.open(pipeline, state, warp);
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < SLICES * SLABS; ++i) {
+      const int slab = i % SLABS, slice = i / SLABS;
+      stage.multiply(acc[slab], slab, slice, step || slice);
+    }
+    wgmma_commit();
+    wgmma_wait<1>();
+    if (step) pipeline.release(previous);
+    previous = stage.index;
+    epilogue.store_next();
+  }
+  pass_turn(warp);
+  wgmma_wait<0>();
+  pipeline.release(previous);
+#pragma unroll
+  for (int slab = 0; slab < SLABS; ++slab) wgmma_claim(acc[slab]);
+}
+
+// Tensor cores keep only 13 bits of an fp8 sum, so it moves to fp32 every 128 terms, or STEPS stages.
+// That goes slab by slab, which leaves the registers for a tall tile.
+template <int STEPS> DEVICE void sum_stretch(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, int warp) {
+  Stage stages[STEPS];
+  Accumulator partial[TILE_N / 2];
+  stages[0].open(pipeline, state, warp);
+#pragma unroll
+  for (int slab = 0; slab < SLABS; ++slab) {
+    await_turn(warp);
+#pragma unroll
+    for (int step = 0; step < STEPS; ++step) {
+      if (step && !slab) stages[step].open(pipeline, state, warp);
+      wgmma_fence();
+#pragma unroll
+      for (int slice = 0; slice < SLICES; ++slice) stages[step].multiply(partial, slab, slice, step || slice);
+      wgmma_commit();
+    }
+    pass_turn(warp);
+    if (slab == SLABS - 1 && STEPS == 2) {
+      wgmma_wait<1>();
+      pipeline.release(stages[0].index);
+    }
+    wgmma_wait<0>();
+    if (slab == SLABS - 1) pipeline.release(stages[STEPS - 1].index);
+    wgmma_claim(partial);
+#pragma unroll
+    for (int i = 0; i < TILE_N / 2; ++i) acc[slab][i] += partial[i];
+    wgmma_claim(acc[slab]);  // or the additions sink below the next wgmmas, and spill
+  }
+}
+
+template <class Epilogue>
+DEVICE void sum_tile(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, u32 steps, int warp, Epilogue& epilogue) {
+  if constexpr (!is_fp8<Input>) return sum_in_place(acc, pipeline, state, steps, warp, epilogue);
+  constexpr int STRETCH = 1 + SPARSE;
+#pragma unroll
+  for (int i = 0; i < SLABS * TILE_N / 2; ++i) acc[i % SLABS][i / SLABS] = 0;
+#pragma unroll 1
+  for (u32 left = steps; left >= STRETCH; left -= STRETCH) sum_stretch<STRETCH>(acc, pipeline, state, warp);
+  if (steps % STRETCH) sum_stretch<1>(acc, pipeline, state, warp);
+}
+
+template <class Scheduler, class Epilogue>
+DEVICE void consume(const Product& p, const ClusterOrder& order, Scheduler scheduler, const Pipeline& pipeline,
+                    Epilogue& epilogue, int warp) {
+  const int group = warp / 4;
+  Accumulators acc;
+  PipelineState state;
+  Work work;
+  if (group == 1) pass_turn(warp);  // the first is group 0's
+  for (u32 turn = 0; scheduler.next(work); ++turn) {
+    if (PINGPONG && turn % 2 != group) {
+      state.skip(work.steps);
+      continue;
+    }
+    Origin corner = origin_of(order, work);
+    corner.row += (PINGPONG ? 0 : group * GROUP_ROWS) + warp % 4 * 16;
+    const typename Epilogue::Prefetched prefetched(p, corner);
+    sum_tile(acc, pipeline, state, work.steps, warp, epilogue);
+    if (scheduler.reduce(acc, corner, p, pipeline, warp)) epilogue.finish_tile(acc, prefetched, corner);
+  }
+  epilogue.flush();
+}
+
+template <class Scheduler>
+DEVICE void produce(const Product& p, const ClusterOrder& order, Scheduler scheduler, const Pipeline& pipeline,
+                    const Sources& from) {
+  PipelineState state;
+  Work work;
+  // Every other tile starts where the last ones ended, at what the L2 still holds of the operands.
+  // Ping-pong is for short sums, which gain nothing by it.
+  for (bool backwards = false; scheduler.next(work); backwards ^= !PINGPONG) {
+    const Origin tile = origin_of(order, work);
+    const A a(from.a, from.a_edge, sharers_of_a(), p.a.batch_stride ? tile.batch : 0, tile.row, p.m);
+    const B b(from.b, from.b_edge, sharers_of_b(), p.b.batch_stride ? tile.batch : 0, tile.column, p.n);
+#pragma unroll 1
+    for (u32 done = 0; done < work.steps; ++done, state.next()) {
+      const u32 step = work.first_step + (backwards ? work.steps - 1 - done : done);
+      const u32 stage = address_of(pipeline.stages[state.stage]), full = pipeline.full(state.stage);
+      mbarrier_wait(pipeline.empty(state.stage), state.parity ^ 1);
+      mbarrier_arrive_expecting(full, a.bytes() + b.bytes());
+      a.fetch(stage, step, full);
+      b.fetch(stage + B_OFFSET, step, full);
+    }
+  }
+  // The block has to outlive the others' signals to it.
+#pragma unroll 1
+  for (int i = 0; CLUSTER > 1 && i < STAGES; ++i, state.next()) mbarrier_wait(pipeline.empty(state.stage), state.parity ^ 1);
+}
+
+// Memory would idle while the barriers are set up and TMA fetches its descriptors. Blocks that share an
+// operand ask for different steps of it, since requests for one line queue up.
+template <class Scheduler> DEVICE void warm_l2(const Product& p, const ClusterOrder& order, Scheduler scheduler, int thread) {
+  constexpr u32 STEPS = TILE_M + TILE_N > 256 ? 2 : 4;
+  Work work;
+  if (!scheduler.next(work)) return;
+  const Origin tile = origin_of(order, work);
+  A::warm(p.a, tile.batch, tile.row, p.m, work.first_step + u32(tile.column) / TILE_N % STEPS, p.k, thread);
+  B::warm(p.b, tile.batch, tile.column, p.n, work.first_step + u32(tile.row) / TILE_M % STEPS, p.k, 255 - thread);
+}
+
+template <class Scheduler, class Epilogue>
+DEVICE void run_product(const Product& p, const ClusterOrder& order, const typename Scheduler::Parameters& schedule,
+                        const Sources& from, const TensorMap& d) {
+  struct Shared {
+    StageBuffers stages;
+    typename Epilogue::Buffers buffers[8];  // by multiplying warp
+    Barriers barriers;
+  };
+  extern __shared__ __align__(1024) u8 shared_bytes[];
+  Shared& shared = *reinterpret_cast<Shared*>(in_register(shared_bytes));
+  const Pipeline pipeline = {shared.stages, shared.barriers};
+  const Scheduler scheduler = {schedule};
+  // The shuffle tells the compiler that the value is the same across the warp.
+  const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), consumer = warp - FIRST_CONSUMER;
+  const bool is_consumer = u32(consumer) < 8;
+  constexpr int PRODUCER_REGISTERS = Scheduler::ONLY_WHOLE_TILES || SLABS * TILE_N > 256 ? 24 : 40;
+
+  if (warp == PRODUCER && elect_one()) {
+    A::prefetch(from.a);
+    tma_prefetch(from.b);
+    pipeline.init();
+    scheduler.set_up(pipeline);
+    mbarrier_init_fence();
+  }
+  __syncwarp();
+  if constexpr (CLUSTER > 1) cluster_arrive();
+  if (is_consumer) warm_l2(p, order, scheduler, consumer * 32 + threadIdx.x % 32);
+  if constexpr (CLUSTER > 1) cluster_wait();
+  else __syncthreads();
+  pdl_wait();
+  pdl_launch_dependents();
+
+  if (!is_consumer) {
+    if constexpr (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
+    if (warp == PRODUCER && elect_one()) produce(p, order, scheduler, pipeline, from);
+  } else {
+    if constexpr (MOVES_REGISTERS) grow_registers<252 - PRODUCER_REGISTERS / 2>();
+    if (!WARPS_STORE && consumer == 0 && elect_one()) tma_prefetch(d);
+    Epilogue epilogue(p, d, shared.buffers[consumer]);
+    consume(p, order, scheduler, pipeline, epilogue, consumer);
+  }
+}

@@ -1,0 +1,79 @@
+"""The host's half of each tile scheduler: its grid, its parameters and its workspace."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ckprof.core.plan import Argument, Pointer, ceil_div, divisor, scratch_bytes
+from ckprof.core.tensor import Tensor
+
+_MOST_OWNERS = 8  # the last to arrive adds all their sums alone
+_LEAST_STEPS = 2  # of a part
+
+
+class Schedule(NamedTuple):
+    scheduler: str  # its name on the device
+    clusters: int  # in the grid
+    parameters: Argument
+    scratch: tuple[Tensor, ...] = ()
+
+
+class Split(NamedTuple):
+    """How stream-K shares out the tiles of a last wave."""
+
+    waves: int  # that are full
+    tiles: int
+    owners: int  # of each
+    helpers: int
+    helped_steps: int  # of each
+
+    @classmethod
+    def of(cls, tiles: int, steps: int, slots: int, handover_steps: int) -> "Split":
+        """`handover_steps` is what it costs to leave one part's sums in the workspace."""
+        waves, left = divmod(tiles, slots)
+        if not left:
+            return cls(waves, 0, 0, 0, 0)
+        owners = max(1, min(slots // left, steps // _LEAST_STEPS, _MOST_OWNERS))
+        each = ceil_div(left, max(1, slots - owners * left))  # tiles for a helper
+        # A helper should have handed over its last sums just as the owners end.
+        helped = (steps - owners * each * handover_steps) // (owners * each + 1)
+        if owners * left == slots or helped < _LEAST_STEPS:
+            return cls(waves, left, owners, 0, 0)
+        return cls(waves, left, owners, ceil_div(left, each), helped)
+
+    @property
+    def parts(self) -> int:
+        return self.owners + bool(self.helpers)
+
+
+def persistent(tiles: int, steps: int, slots: int) -> Schedule:
+    return Schedule("Persistent", min(tiles, slots), (_count(tiles), steps))
+
+
+def cluster_split(tiles: int, steps: int, parts: int) -> Schedule:
+    return Schedule("ClusterSplit", tiles, (divisor(parts), divmod(steps, parts)))
+
+
+def first_pass(tiles: int, steps: int, parts: int) -> Schedule:
+    return Schedule("FirstPass", tiles * parts, (divisor(tiles), divmod(steps, parts)))
+
+
+def stream_k(split: Split, steps: int, slots: int, warps: int, tile_bytes: int) -> Schedule:
+    """`warps` and `tile_bytes`, of fp32 sums, are a whole cluster's."""
+    scratch = (
+        scratch_bytes("arrivals", 8 * max(1, split.tiles) * warps),
+        scratch_bytes("partials", max(1, split.tiles * split.parts) * tile_bytes),
+    )
+    parameters: Argument = (
+        *(Pointer(tensor.name) for tensor in scratch),
+        *(_count(split.waves * slots), steps, divisor(split.tiles)),
+        *(split.owners, split.helpers, split.helped_steps),
+        divmod(steps - split.helped_steps, max(1, split.owners)),
+    )
+    clusters = slots if split.waves else split.tiles * split.owners + split.helpers
+    return Schedule("StreamK", clusters, parameters, scratch)
+
+
+def _count(tiles: int) -> np.uint32:
+    """A problem with more would fit no GPU's memory, but may still be listed."""
+    return np.uint32(min(tiles, 2**31 - 1))

@@ -1,0 +1,34 @@
+"""From a measured time to the figures of a result, with a warning where they cannot be true."""
+
+from typing import Any
+
+from ckprof.core.problem import Problem
+from ckprof.core.settings import Settings
+from ckprof.core.target import Target
+from ckprof.profiler.rounds import Timing
+
+
+def figures_of(
+    problem: Problem, timing: Timing, target: Target, settings: Settings
+) -> dict[str, Any]:
+    gbps, tflops = problem.bytes / timing.seconds / 1e9, problem.flops / timing.seconds / 1e12
+    peak_tflops, warnings = problem.peak_tflops(target), []
+    if settings.cache == "cold" and gbps > target.peak_gbps:
+        warnings.append(
+            f"its time beats the memory's peak: {gbps:,.0f} GB/s against {target.peak_gbps:,.0f}, "
+            "so it skips work, or moves fewer `bytes` than are counted"
+        )
+    if tflops > peak_tflops:
+        warnings.append(
+            f"its time beats the tensor cores' peak: {tflops:,.0f} TFLOPS against "
+            f"{peak_tflops:,.0f}, so it skips work, or does fewer `flops` than are counted"
+        )
+    return {
+        "time_us": round(timing.seconds * 1e6, 4),
+        "noise": round(timing.noise, 5),
+        "rounds": timing.rounds,
+        "gbps": float(f"{gbps:.6g}"),
+        "tflops": float(f"{tflops:.6g}") or None,
+        "peak_share": float(f"{max(gbps / target.peak_gbps, tflops / peak_tflops):.4g}"),
+        "warnings": tuple(warnings),
+    }
