@@ -34,7 +34,7 @@ cases:
     sizes: [{n: 4096, k: 4096}, {n: 14336, k: 4096}, {n: 4096, k: 14336}]
     dtype: bf16
     layout: NT
-    require: *near
+    require: *level
   - tags: [odd]
     op: gemm
     sizes: [{m: 35, n: 8457, k: 2048}, {m: 5124, n: 9124, k: 2560}, {m: 512, n: 8, k: 500000}]
@@ -47,7 +47,7 @@ cases:
     dtype: [fp32, tf32, int8, e4m3]
     layout: NT
     require: *near
-  # No target: the sizes between, where ckprof is weakest.
+  # Too few large tiles to fill the GPU.
   - tags: [between]
     op: gemm
     sizes:
@@ -64,3 +64,4 @@ cases:
       - {m: 300, n: 301, k: 303}
     dtype: bf16
     layout: NT
+    require: {arch: sm_90a, speedup: {cublaslt: 0.92}}
