@@ -38,7 +38,8 @@ def version() -> str:
 
 
 def inputs(kernel: Kernel) -> list[str]:
-    return [*_options(kernel), *_HOST_HEADERS.values(), kernel.entry, kernel_text(kernel)]
+    headers = _HOST_HEADERS.values() if kernel.foreign else ()
+    return [*_options(kernel), *headers, kernel.entry, kernel_text(kernel)]
 
 
 def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
