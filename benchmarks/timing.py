@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ckprof import ops
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Kernel, Launch, Plan
+from ckprof.core.plan import Kernel, KernelLaunch, Plan
 from ckprof.core.settings import Settings
 from ckprof.profiler.profiler import Profiler
 
@@ -18,7 +18,7 @@ class Spin(Instance):
 
     def plan(self, problem, target):
         kernel = Kernel(Path(__file__).with_name("spin.cu"), "spin")
-        return Plan((Launch(kernel, (1,), (32,), (self.nanoseconds,)),))
+        return Plan((KernelLaunch(kernel, (1,), (32,), (self.nanoseconds,)),))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ckprof.core.dtypes import DType
 from ckprof.core.instance import Instance
 from ckprof.core.op import Op
 from ckprof.core.options import option
-from ckprof.core.plan import Kernel, Launch, Plan, Pointer
+from ckprof.core.plan import Kernel, KernelLaunch, Plan, Pointer
 from ckprof.core.problem import STANDARD, Expected, Problem
 from ckprof.core.tensor import Role, Tensor
 from ckprof.core.values import Switch
@@ -53,7 +53,7 @@ class Planted(Instance):
         source = KERNELS / "planted.cu"
         kernel = Kernel.of(source, "planted", fault=self.fault, in_place=problem.in_place)
         arguments = Pointer("y"), Pointer("x"), SIZE, Pointer(None), np.int64(self.spin_ns)
-        return Plan((Launch(kernel, (1,), (self.threads,), arguments, self.shared_bytes),))
+        return Plan((KernelLaunch(kernel, (1,), (self.threads,), arguments, self.shared_bytes),))
 
 
 def move(*instances):
@@ -73,7 +73,7 @@ class NaiveGemm(Instance):
     def plan(self, problem, target):
         kernel = Kernel.of(KERNELS / "naive_gemm.cu", "naive_gemm", fault=self.fault)
         arguments = *map(Pointer, "dab"), problem.n, problem.k
-        return Plan((Launch(kernel, (problem.m,), (problem.n,), arguments),))
+        return Plan((KernelLaunch(kernel, (problem.m,), (problem.n,), arguments),))
 
 
 def naive_gemm(*faults):
@@ -92,7 +92,7 @@ class Mutant(Instance):
 
     def plan(self, problem, target):
         def moved(launch):
-            if not isinstance(launch, Launch):
+            if not isinstance(launch, KernelLaunch):
                 return launch
             source = self.folder / launch.kernel.source.relative_to(OPS)
             return replace(launch, kernel=replace(launch.kernel, source=source))

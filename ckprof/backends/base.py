@@ -10,7 +10,7 @@ from typing import Protocol, TypeAlias
 from ckprof.compilers.base import Binary
 from ckprof.core.dtypes import Array
 from ckprof.core.errors import InstanceError, Status, Untested
-from ckprof.core.plan import Call, Copy, HostCall, Kernel, Launch, Memset, Plan, Step
+from ckprof.core.plan import Call, Copy, HostCall, Kernel, KernelLaunch, Memset, Plan, Step
 from ckprof.core.target import Machine, Target
 from ckprof.core.tensor import Tensor
 
@@ -87,7 +87,9 @@ class Backend(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def _launcher(self, launch: Launch, binary: Binary, tensors: Mapping[str, Tensor]) -> Call: ...
+    def _launcher(
+        self, launch: KernelLaunch, binary: Binary, tensors: Mapping[str, Tensor]
+    ) -> Call: ...
 
     @abstractmethod
     def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
@@ -113,7 +115,7 @@ class Backend(ABC):
         parts = setup, steps, collect, setup + steps + collect
         return Executable(*(partial(self._run, calls) for calls in parts))
 
-    def bind_own(self, launch: Launch) -> Work:
+    def bind_own(self, launch: KernelLaunch) -> Work:
         """One of the profiler's own kernels, whose arguments are plain addresses."""
         return partial(self.bind(Plan((launch,)), (), self.build).whole, {}, self.stream)
 
@@ -121,7 +123,7 @@ class Backend(ABC):
         self, step: Step, tensors: Mapping[str, Tensor], binary_of: Callable[[Kernel], Binary]
     ) -> Call:
         match step:
-            case Launch():
+            case KernelLaunch():
                 binary = binary_of(step.kernel)
                 if reason := self._misfit(step, binary):
                     raise InstanceError(Status.UNSUPPORTED, reason)
@@ -137,7 +139,7 @@ class Backend(ABC):
             case HostCall(function):
                 return function
 
-    def _misfit(self, launch: Launch, binary: Binary) -> str | None:
+    def _misfit(self, launch: KernelLaunch, binary: Binary) -> str | None:
         """The limits that only the compiler knows."""
         most_shared = self.target.shared_bytes - binary.static_shared_bytes
         if math.prod(launch.block) > binary.most_threads:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ckprof.core.plan import Launch, ceil_div, round_up
+from ckprof.core.plan import KernelLaunch, ceil_div, round_up
 from ckprof.core.target import Target
 
 _QUARTER_REGISTERS = 16384  # a warp's registers all lie in one quarter of a multiprocessor
@@ -16,7 +16,9 @@ class Occupancy(NamedTuple):
     waves: float  # its blocks, or the tiles of a persistent kernel, over those that run at once
 
 
-def occupancy(launch: Launch, registers: int, static_shared: int, target: Target) -> Occupancy:
+def occupancy(
+    launch: KernelLaunch, registers: int, static_shared: int, target: Target
+) -> Occupancy:
     warps, shared = ceil_div(math.prod(launch.block), 32), static_shared + launch.shared_bytes
     blocks = min(
         target.resident_blocks,

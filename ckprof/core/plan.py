@@ -60,7 +60,7 @@ Argument: TypeAlias = "int | float | np.generic | Pointer | TensorMap | tuple[Ar
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelLaunch:
     kernel: Kernel
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -118,7 +118,7 @@ class HostCall:
     function: Call
 
 
-Step: TypeAlias = Launch | Copy | Memset | HostCall
+Step: TypeAlias = KernelLaunch | Copy | Memset | HostCall
 
 
 @dataclass(frozen=True)
@@ -133,8 +133,8 @@ class Plan:
         return *self.setup, *self.steps, *self.collect
 
     @property
-    def launches(self) -> list[Launch]:
-        return [s for s in (*self.steps, *self.setup, *self.collect) if isinstance(s, Launch)]
+    def launches(self) -> list[KernelLaunch]:
+        return [s for s in (*self.steps, *self.setup, *self.collect) if isinstance(s, KernelLaunch)]
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -145,7 +145,10 @@ class Plan:
         if pdl:
             return self
         steps, setup, collect = (
-            tuple(replace(step, pdl=False) if isinstance(step, Launch) else step for step in part)
+            tuple(
+                replace(step, pdl=False) if isinstance(step, KernelLaunch) else step
+                for step in part
+            )
             for part in (self.steps, self.setup, self.collect)
         )
         return Plan(steps, setup, self.scratch, collect)

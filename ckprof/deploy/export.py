@@ -13,7 +13,17 @@ import numpy as np
 from ckprof import compilers
 from ckprof.compilers.sources import kernel_text
 from ckprof.core.errors import InstanceError, UsageError
-from ckprof.core.plan import Copy, HostCall, Kernel, Launch, Memset, Plan, Pointer, Step, TensorMap
+from ckprof.core.plan import (
+    Copy,
+    HostCall,
+    Kernel,
+    KernelLaunch,
+    Memset,
+    Plan,
+    Pointer,
+    Step,
+    TensorMap,
+)
 from ckprof.core.target import DEFAULT_ARCH, Target
 from ckprof.core.tensor import Tensor
 from ckprof.deploy.tuner import Winner
@@ -136,7 +146,7 @@ def _checks(tensors: Sequence[Tensor], plan: Plan) -> Iterator[str]:
 
 def _step(step: Step, spaces: Mapping[Kernel, str], spans: Mapping[str, int]) -> Iterator[str]:
     match step:
-        case Launch():
+        case KernelLaunch():
             yield from _launch(step, spaces)
         case Copy(target, source):
             arguments = f"{target}_, {source}_, {spans[source]}, cudaMemcpyDefault"
@@ -147,7 +157,7 @@ def _step(step: Step, spaces: Mapping[Kernel, str], spans: Mapping[str, int]) ->
             raise UsageError("it cannot be exported: its plan calls host code, such as a library")
 
 
-def _launch(launch: Launch, spaces: Mapping[Kernel, str]) -> Iterator[str]:
+def _launch(launch: KernelLaunch, spaces: Mapping[Kernel, str]) -> Iterator[str]:
     yield "  {"
     for i, argument in enumerate(launch.arguments):
         if isinstance(argument, TensorMap):

@@ -11,7 +11,7 @@ import numpy as np
 from ckprof.core.dtypes import DType
 from ckprof.core.op import Baseline, Variant
 from ckprof.core.options import option
-from ckprof.core.plan import Copy, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import Copy, Kernel, KernelLaunch, Plan, Pointer, ceil_div
 from ckprof.core.problem import Chunk, Expected, Problem, Sample
 from ckprof.core.target import Target
 from ckprof.core.tensor import Content, Role, Tensor
@@ -43,7 +43,7 @@ def _variants(problem: Problem, target: Target) -> Sequence[Variant]:
     # A copy moves each byte twice. The driver wins on some sizes, and a kernel on others.
     copy = CopyProblem(n=ceil_div(problem.bytes, 2))
     arguments = Pointer("target"), Pointer("source"), np.int64(copy.n)
-    launch = Launch(_KERNEL, (ceil_div(copy.n, 16 * _THREADS),), (_THREADS,), arguments)
+    launch = KernelLaunch(_KERNEL, (ceil_div(copy.n, 16 * _THREADS),), (_THREADS,), arguments)
     return (
         Variant(Plan((Copy("target", "source"),)), {"by": "driver"}, problem=copy),
         Variant(Plan((launch,)), {"by": "kernel"}, problem=copy),

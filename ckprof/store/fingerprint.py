@@ -9,7 +9,7 @@ from ckprof import compilers
 from ckprof.compilers.cache import digest
 from ckprof.core.errors import InstanceError
 from ckprof.core.instance import Instance
-from ckprof.core.plan import HostCall, Launch, Step
+from ckprof.core.plan import HostCall, KernelLaunch, Step
 from ckprof.core.problem import Problem
 from ckprof.core.settings import Settings
 from ckprof.core.target import Machine
@@ -46,7 +46,7 @@ def fingerprinter(
 
 def _described(step: Step, machine: Machine) -> Iterator[str]:
     match step:
-        case Launch(kernel):
+        case KernelLaunch(kernel):
             yield machine.versions[kernel.compiler]
             yield repr({name: value for name, value in vars(step).items() if name != "kernel"})
             try:

@@ -18,7 +18,7 @@ from ckprof import ops
 from ckprof.core.errors import UsageError
 from ckprof.core.instance import Instance
 from ckprof.core.op import Op
-from ckprof.core.plan import Kernel, Launch, Plan
+from ckprof.core.plan import Kernel, KernelLaunch, Plan
 from ckprof.core.space import MAX_LISTED, Space, name_of
 from ckprof.core.target import Target
 from ckprof.ops.copy import COPY
@@ -183,7 +183,7 @@ class Configuration(Instance[UserProblem]):
         grid, block = _extents(spec.grid, known), _extents(spec.block, known)
         shared_bytes, *_ = _extents(spec.shared_bytes, known)
         arguments = tuple(problem.arguments.values())
-        return Plan((Launch(kernel, grid, block, arguments, shared_bytes),))
+        return Plan((KernelLaunch(kernel, grid, block, arguments, shared_bytes),))
 
 
 def _in_c(value: object) -> str:

@@ -18,7 +18,7 @@ from ckprof.backends.cuda.timer import GraphTimer
 from ckprof.compilers import nvrtc
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, MachineError, Status
-from ckprof.core.plan import Call, Kernel, Launch
+from ckprof.core.plan import Call, Kernel, KernelLaunch
 from ckprof.core.target import Machine
 from ckprof.core.tensor import Tensor
 
@@ -87,7 +87,9 @@ class Cuda(Backend):
             self.broken = True
             raise InstanceError(Status.CRASH, str(error)) from None
 
-    def _launcher(self, launch: Launch, binary: Binary, tensors: Mapping[str, Tensor]) -> Call:
+    def _launcher(
+        self, launch: KernelLaunch, binary: Binary, tensors: Mapping[str, Tensor]
+    ) -> Call:
         with cupy.cuda.Device(self._index):
             self.attach_thread()
             function, most_threads = _load(binary, self._index, self.target.shared_bytes)

@@ -9,7 +9,7 @@ from cuda.bindings import driver
 
 from ckprof.backends.arguments import Encoder
 from ckprof.core.errors import InstanceError, MachineError, Status, UsageError
-from ckprof.core.plan import Launch, TensorMap
+from ckprof.core.plan import KernelLaunch, TensorMap
 from ckprof.core.target import Target
 
 _PORTABLE_CLUSTER = 8
@@ -97,7 +97,7 @@ def version() -> str:
     return f"{major}.{rest // 10}"
 
 
-def starter(function: Any, launch: Launch) -> Starter:
+def starter(function: Any, launch: KernelLaunch) -> Starter:
     """`function` is CuPy's, and stays loaded as long as the starter lives."""
     config, handle = driver.CUlaunchConfig(), driver.CUfunction(function.ptr)
     config.gridDimX, config.gridDimY, config.gridDimZ = (*launch.grid, 1, 1)[:3]
@@ -121,7 +121,7 @@ def starter(function: Any, launch: Launch) -> Starter:
     return start
 
 
-def _attributes(launch: Launch) -> list[Any]:
+def _attributes(launch: KernelLaunch) -> list[Any]:
     attributes, names = [], driver.CUlaunchAttributeID
     if launch.cluster > 1:
         attributes.append(cluster := driver.CUlaunchAttribute())

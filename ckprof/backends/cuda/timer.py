@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from ckprof.backends.base import Backend, Work
-from ckprof.core.plan import Kernel, Launch, ceil_div
+from ckprof.core.plan import Kernel, KernelLaunch, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _FLUSH_THREADS = 256
@@ -70,5 +70,5 @@ class GraphTimer:
         return self._bind("flush", blocks, _FLUSH_THREADS, self._zeros.ptr)
 
     def _bind(self, entry: str, blocks: int, threads: int, address: int) -> Work:
-        launch = Launch(Kernel(_SOURCE, entry), (blocks,), (threads,), (np.uint64(address),))
+        launch = KernelLaunch(Kernel(_SOURCE, entry), (blocks,), (threads,), (np.uint64(address),))
         return self._backend.bind_own(launch)

@@ -21,7 +21,7 @@ from ckprof.backends.base import Backend, Memory
 from ckprof.compilers import host, nvrtc
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.plan import Call, Kernel, Launch, TensorMap, round_up
+from ckprof.core.plan import Call, Kernel, KernelLaunch, TensorMap, round_up
 from ckprof.core.target import Machine, Target
 from ckprof.core.tensor import Role, Tensor
 
@@ -85,7 +85,9 @@ class Emulator(Backend):
             for call in calls:
                 call(addresses, stream)
 
-    def _launcher(self, launch: Launch, binary: Binary, tensors: Mapping[str, Tensor]) -> Call:
+    def _launcher(
+        self, launch: KernelLaunch, binary: Binary, tensors: Mapping[str, Tensor]
+    ) -> Call:
         arguments = Arguments(launch.arguments, _tensor_map_encoder)
         names = {name: ctypes.create_string_buffer(name.encode()) for name in tensors}
         orders = itertools.count()  # so that each repeat schedules the threads differently

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import Argument, Kernel, KernelLaunch, Plan, Pointer, ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.gelu.problem import Gelu
 
@@ -55,7 +55,7 @@ class Elementwise(Instance[Gelu]):
             blocks = min(blocks, target.persistent_clusters() * _RESIDENT_THREADS // self.threads)
         pointers = map(Pointer, (output.name, "x", "dy" if len(inputs) == 2 else None))
         argument: Argument = (*pointers, *map(np.int64, (problem.n, head, runs)))
-        return Plan((Launch(kernel, (blocks,), (self.threads,), (argument,)),))
+        return Plan((KernelLaunch(kernel, (blocks,), (self.threads,), (argument,)),))
 
 
 INSTANCES = (

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Argument, Kernel, Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import Argument, Kernel, KernelLaunch, Plan, Pointer, ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.layernorm.problem import Layernorm
 
@@ -86,7 +86,7 @@ class _Rows(Instance[Layernorm]):
         )
         grid = (ceil_div(problem.m, self.rows_per_block) * self.cluster,)
         return Plan(
-            (Launch(kernel, grid, (self.threads,), (argument,), shared_bytes, self.cluster),)
+            (KernelLaunch(kernel, grid, (self.threads,), (argument,), shared_bytes, self.cluster),)
         )
 
 

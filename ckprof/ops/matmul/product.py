@@ -12,7 +12,7 @@ from ckprof.core.dtypes import DType
 from ckprof.core.plan import (
     Argument,
     Kernel,
-    Launch,
+    KernelLaunch,
     Plan,
     Pointer,
     ceil_div,
@@ -154,7 +154,7 @@ class Product:
         square = math.sqrt(GPC_BLOCKS * columns / rows)
         return ceil_div(down, max(1, round(down / square)))
 
-    def plan(self, launch: Launch) -> Plan:
+    def plan(self, launch: KernelLaunch) -> Plan:
         """A sparse operand is compressed first."""
         if not self.a.sparse or not self.k:
             return Plan((launch,))
@@ -172,12 +172,12 @@ class Product:
         return ceil_div(self.m, 64) * ceil_div(self.k * self.dtype.size, 128)
 
     @cached_property
-    def _compress(self) -> Launch:
+    def _compress(self) -> KernelLaunch:
         kernel = Kernel.of(_COMPRESS, "compress_operand", input=self.dtype.cuda)
         batches = self.a.tensor.extents[0]
         arguments = self.compressed, view(self.a), self.m, self.k, batches
         grid = (self._slabs * batches + _SPARE_SLABS,)
-        return Launch(kernel, grid, (512 // self.dtype.size,), arguments)
+        return KernelLaunch(kernel, grid, (512 // self.dtype.size,), arguments)
 
 
 def slab_bytes(dtype: DType) -> int:

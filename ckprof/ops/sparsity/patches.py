@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Argument, Kernel, Launch, Memset, Plan, Pointer, ceil_div
+from ckprof.core.plan import Argument, Kernel, KernelLaunch, Memset, Plan, Pointer, ceil_div
 from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 from ckprof.ops.sparsity.problem import OfOneMatrix
@@ -36,7 +36,7 @@ class Patches(Instance[OfOneMatrix]):
             return Plan((launch,))
         return Plan((Memset("bad_groups"), launch))
 
-    def launch(self, work: str, k_major: bool, a: Tensor, *outputs: Tensor) -> Launch:
+    def launch(self, work: str, k_major: bool, a: Tensor, *outputs: Tensor) -> KernelLaunch:
         batches, rows, columns = a.extents
         height = 4 if work == "tile" else 1 if k_major else 8 if work == "compress" else 4
         runs = ceil_div(columns * a.dtype.size, self.vector_bytes)
@@ -55,7 +55,7 @@ class Patches(Instance[OfOneMatrix]):
             height=height,
         )
         argument = (*map(_strided, (a, outputs[0], outputs[-1])), rows, columns, across, down)
-        return Launch(
+        return KernelLaunch(
             kernel, (batches * down * across,), (width, self.threads // width), (argument,)
         )
 

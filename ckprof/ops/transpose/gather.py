@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import KernelLaunch, Plan, Pointer, ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.transpose.permutation import Axis
 from ckprof.ops.transpose.problem import Transpose
@@ -36,7 +36,7 @@ class General(Instance[Transpose]):
         kernel = p.kernel(_SOURCE, vector=vector, unroll=self.unroll, threads=_THREADS)
         grid = (ceil_div(p.count, vector * self.unroll * _THREADS),)
         arguments = Pointer("y"), Pointer("x"), p.argument(axes), p.index(p.count)
-        return Plan((Launch(kernel, grid, (_THREADS,), arguments),))
+        return Plan((KernelLaunch(kernel, grid, (_THREADS,), arguments),))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import KernelLaunch, Plan, Pointer, ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.transpose.permutation import SHORT
 from ckprof.ops.transpose.problem import Transpose
@@ -54,7 +54,9 @@ class Packed(Instance[Transpose]):
             tiles,
         )
         grid = (tiles * (p.count // short.extent // long.extent),)
-        return Plan((Launch(kernel, grid, (self.threads,), (Pointer("y"), Pointer("x"), planes)),))
+        return Plan(
+            (KernelLaunch(kernel, grid, (self.threads,), (Pointer("y"), Pointer("x"), planes)),)
+        )
 
 
 INSTANCES = tuple(Packed.space(tile_bytes=[4096, 8192, 16384], threads=[128, 256]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Argument, Launch, Plan, Pointer, ceil_div
+from ckprof.core.plan import Argument, KernelLaunch, Plan, Pointer, ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.transpose.permutation import Axis, Permutation
 from ckprof.ops.transpose.problem import Transpose
@@ -70,7 +70,9 @@ class Tiles(Instance[Transpose]):
             self.order == "output",
         )
         grid = (across * down * _length(batches),)
-        return Plan((Launch(kernel, grid, (self.threads,), (Pointer("y"), Pointer("x"), tiles)),))
+        return Plan(
+            (KernelLaunch(kernel, grid, (self.threads,), (Pointer("y"), Pointer("x"), tiles)),)
+        )
 
 
 def _length(axes: Sequence[Axis]) -> int:

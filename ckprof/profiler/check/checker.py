@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckprof.backends.base import Backend, Memory, Work
-from ckprof.core.plan import Argument, Kernel, Launch, ceil_div
+from ckprof.core.plan import Argument, Kernel, KernelLaunch, ceil_div
 from ckprof.core.problem import STANDARD
 from ckprof.core.tensor import Role, Tensor
 from ckprof.profiler.check.buffers import Buffer
@@ -132,7 +132,7 @@ class Checker:
 def _bind(backend: Backend, entry: str, items: int, *arguments: Argument) -> Work:
     most = 1 if backend.target.emulated else 8 * backend.target.multiprocessors
     grid = (max(1, min(ceil_div(items, _THREADS), most)),)
-    return backend.bind_own(Launch(KERNELS[entry], grid, (_THREADS,), arguments))
+    return backend.bind_own(KernelLaunch(KERNELS[entry], grid, (_THREADS,), arguments))
 
 
 def _on_piece(

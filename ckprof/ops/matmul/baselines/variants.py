@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.op import Baseline, Variant
-from ckprof.core.plan import Launch, Plan, ceil_div, divisor
+from ckprof.core.plan import KernelLaunch, Plan, ceil_div, divisor
 from ckprof.core.problem import STANDARD
 from ckprof.core.target import Target
 from ckprof.core.tensor import Role
@@ -88,11 +88,13 @@ def _dense(problem: Gemm, target: Target) -> Sequence[Variant]:
     return [replace(v, plan=_after(pruning, v.plan)) for v in _cublaslt_variants(p, target)]
 
 
-def epilogue_pass(p: Product) -> Launch:
+def epilogue_pass(p: Product) -> KernelLaunch:
     kernel = p.kernel(_PASS_SOURCE, "epilogue_pass", block_rows=_PASS_ROWS, threads=_PASS_THREADS)
     columns = _PASS_THREADS * 16 // p.out_dtype.size
     grid = (p.tiles(_PASS_ROWS, columns),)
-    return Launch(kernel, grid, (_PASS_THREADS,), (p.argument, divisor(ceil_div(p.n, columns))))
+    return KernelLaunch(
+        kernel, grid, (_PASS_THREADS,), (p.argument, divisor(ceil_div(p.n, columns)))
+    )
 
 
 BASELINES = (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ckprof.core.dtypes import DType
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Launch, Plan
+from ckprof.core.plan import KernelLaunch, Plan
 from ckprof.core.target import Target
 from ckprof.ops.matmul.model import Tiling
 from ckprof.ops.matmul.problems.dense import Gemm
@@ -72,7 +72,7 @@ class Mma(Instance[Gemm]):
         arguments = p.argument, p.tile_order(self.tile_m, self.tile_n, patches=True)
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else self.k_bytes
         shared_bytes = self.stages * (self.tile_m * a_row_bytes + self.tile_n * self.k_bytes)
-        return p.plan(Launch(kernel, grid, (self.threads,), arguments, shared_bytes))
+        return p.plan(KernelLaunch(kernel, grid, (self.threads,), arguments, shared_bytes))
 
 
 def _tile(

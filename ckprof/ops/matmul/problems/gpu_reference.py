@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ckprof.core.plan import Kernel, Launch, Plan, Pointer
+from ckprof.core.plan import Kernel, KernelLaunch, Plan, Pointer
 from ckprof.core.problem import STANDARD, Chunk, DeviceReference, Expected, Sample
 from ckprof.ops.gelu import formula
 from ckprof.ops.matmul.problems import reference
@@ -42,7 +42,7 @@ def of(p: Product, sample: Sample) -> DeviceReference | None:
         tuple(map(np.float64, numbers)),
     )
     kernel = replace(Kernel.of(_SOURCE, "reference", **types), trusted=True)
-    launch = Launch(kernel, (p.tiles(_TILE, _TILE),), (_THREADS,), arguments)
+    launch = KernelLaunch(kernel, (p.tiles(_TILE, _TILE),), (_THREADS,), arguments)
     return DeviceReference(Plan((launch,)), list(_spot_checks(p, sample)))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Launch, Plan
+from ckprof.core.plan import KernelLaunch, Plan
 from ckprof.core.target import Target
 from ckprof.ops.matmul.model import Tiling
 from ckprof.ops.matmul.problems.dense import Gemm
@@ -46,7 +46,7 @@ class Simt(Instance[Gemm]):
         kernel = p.kernel(_SOURCE, "gemm_simt", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)
         arguments = p.argument, p.tile_order(self.tile_m, self.tile_n)
-        return p.plan(Launch(kernel, grid, (self.threads,), arguments))
+        return p.plan(KernelLaunch(kernel, grid, (self.threads,), arguments))
 
 
 INSTANCES = (

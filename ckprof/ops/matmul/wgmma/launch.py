@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ckprof.core.plan import Argument, Launch, TensorMap
+from ckprof.core.plan import Argument, KernelLaunch, TensorMap
 from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.product import Product, batch_stride
@@ -26,7 +26,7 @@ def schedule_of(c: Config, p: Product, target: Target) -> schedulers.Schedule:
     return schedulers.stream_k(split, steps, slots, c.warps * c.sharers, sum_bytes)
 
 
-def launch(c: Config, p: Product, target: Target, schedule: schedulers.Schedule) -> Launch:
+def launch(c: Config, p: Product, target: Target, schedule: schedulers.Schedule) -> KernelLaunch:
     room = c.store_room(p, target)
     widest = min(c.tile_n, room, LINE // p.out_dtype.size)
     piece = next((columns for columns in (64, 32) if columns <= widest), 16)
@@ -60,7 +60,7 @@ def launch(c: Config, p: Product, target: Target, schedule: schedulers.Schedule)
     arguments = *a, *b, d, p.argument, order, schedule.parameters
     grid = (schedule.clusters * c.cluster,)
     tiles = c.tiles(p) * c.cluster * c.first_pass_parts(p, target)
-    return Launch(
+    return KernelLaunch(
         kernel, grid, (threads,), arguments, shared_bytes, c.cluster, pdl=True, tiles=tiles
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 from ckprof.core.plan import (
     Argument,
     Kernel,
-    Launch,
+    KernelLaunch,
     Plan,
     Pointer,
     ceil_div,
@@ -39,7 +39,9 @@ def readable(p: Product) -> tuple[Product, Plan]:
     turns = {"turn_first": first.turns, "turn_second": second.turns}
     kernel = Kernel.of(_SOURCE, "repack", element=f"u{8 * p.dtype.size}", **turns)
     arguments = first.argument, second.argument, np.uint32(first.blocks % 2**32)
-    launch = Launch(kernel, (sum(job.blocks for job in jobs),), (_THREADS,), arguments, pdl=True)
+    launch = KernelLaunch(
+        kernel, (sum(job.blocks for job in jobs),), (_THREADS,), arguments, pdl=True
+    )
     copies = (job.copy.tensor for job in jobs)
     scratch = tuple(
         scratch_bytes(t.name, t.extents[0] * t.strides[0] * p.dtype.size) for t in copies

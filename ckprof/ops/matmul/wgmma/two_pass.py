@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ckprof.core.dtypes import DType
-from ckprof.core.plan import Launch, Pointer, ceil_div, round_up
+from ckprof.core.plan import KernelLaunch, Pointer, ceil_div, round_up
 from ckprof.core.tensor import Role, Tensor
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.product import Matrix, Product
@@ -19,7 +19,7 @@ def can_count(p: Product) -> bool:
     return p.batches * p.m * ceil_div(p.n, _RUN) < 2**31
 
 
-def passes(p: Product, parts: int) -> tuple[Product, Launch]:
+def passes(p: Product, parts: int) -> tuple[Product, KernelLaunch]:
     """The product that leaves raw sums in scratch, as its d, and what finishes them."""
     sums = DType.INT32 if p.dtype.is_integer else DType.FP32
     shape = parts * p.batches, p.m, round_up(p.n, _RUN)
@@ -30,4 +30,4 @@ def passes(p: Product, parts: int) -> tuple[Product, Launch]:
     sharers = next((n for n in (1, 2, 4) if warps * n >= _ENOUGH_WARPS), _WARPS)
     grid = (ceil_div(warps * sharers, _WARPS),)
     arguments = p.argument, Pointer(partials.name), parts, sharers
-    return raw, Launch(kernel, grid, (32 * _WARPS,), arguments, pdl=True)
+    return raw, KernelLaunch(kernel, grid, (32 * _WARPS,), arguments, pdl=True)
