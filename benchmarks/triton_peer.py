@@ -41,9 +41,7 @@ def compare(m, n, k):
         torch.randn(shape, device="cuda", dtype=torch.bfloat16)
         for shape in ((m, k), (n, k), (m, n))
     )
-    ours = ckprof.autotune(
-        "gemm", m=m, n=n, k=k, dtype="bf16", layout="NT", where={"family": "mma"}
-    )
+    ours = ckprof.autotune("gemm", m=m, n=n, k=k, dtype="bf16", layout="NT", where="family=mma")
     theirs = product[lambda c: (m // c["ROWS"] * (n // c["COLUMNS"]),)]
     assert "wgmma" not in theirs(a, b, d, m, n, k).asm["ptx"]
     torch.testing.assert_close(d, ours(a, b), atol=0.1, rtol=0.01)

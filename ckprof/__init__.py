@@ -11,17 +11,20 @@ if TYPE_CHECKING:
     from ckprof.core.plan import ceil_div
     from ckprof.core.record import Record, Result
     from ckprof.deploy.tuned import Tuned
-    from ckprof.tunable.arguments import In, InOut, Out
+    from ckprof.tunable.arguments import In, InOut, Out, Scratch
+    from ckprof.tunable.launches import Launch
     from ckprof.tunable.spec import Tunable
 
 __all__ = [
     "CkprofError",
     "In",
     "InOut",
+    "Launch",
     "MachineError",
     "Out",
     "Record",
     "Result",
+    "Scratch",
     "Status",
     "Tunable",
     "Tuned",
@@ -31,11 +34,14 @@ __all__ = [
     "profile",
     "read_records",
 ]
-_HOMES = "core.errors core.plan core.record tunable.arguments tunable.spec deploy.tuned api"
+_HOMES = "core.errors core.plan core.record tunable.arguments tunable.launches tunable.spec"
+_HOMES += " deploy.tuned api"
 
 
 def __getattr__(name: str) -> Any:
     """Nothing is imported until it is used, so that `ckprof --help` stays quick."""
+    if name == "torch":
+        return importlib.import_module("ckprof.torch")
     if name in __all__:
         for home in _HOMES.split():
             if hasattr(module := importlib.import_module(f"ckprof.{home}"), name):

@@ -128,7 +128,7 @@ def test_what_the_emulator_cannot_build_is_still_compiled(profile, scale):
     text = "#include <stdint.h>\n" + SCALE.replace("  if", '  asm("membar.gl;"); uint8_t x8;\n  if')
     (result,) = profile(scale(text).op, backend="emulator").instances
     assert result.status == "unsupported" and result.registers > 0
-    assert "NVRTC compiles it, but the emulator cannot" in result.reason
+    assert "it compiles, but the emulator cannot" in result.reason
 
 
 @pytest.mark.parametrize(

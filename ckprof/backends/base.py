@@ -10,7 +10,17 @@ from typing import Protocol, TypeAlias
 from ckprof.compilers.base import Binary
 from ckprof.core.dtypes import Array
 from ckprof.core.errors import InstanceError, Status, Untested
-from ckprof.core.plan import Call, Copy, HostCall, Kernel, KernelLaunch, Memset, Plan, Step
+from ckprof.core.plan import (
+    Call,
+    Copy,
+    HostCall,
+    Kernel,
+    KernelLaunch,
+    LauncherCall,
+    Memset,
+    Plan,
+    Step,
+)
 from ckprof.core.target import Machine, Target
 from ckprof.core.tensor import Tensor
 
@@ -35,11 +45,14 @@ class Memory(Protocol):
 
 
 class Timer(Protocol):
-    def capture(self, work: Sequence[Work]) -> Work:
-        """Replays all of `work` as a graph."""
+    def capture(self, work: Sequence[Work], *, strict: bool = False) -> Work:
+        """Replays all of `work` as a graph. `strict` refuses work that allocates or frees."""
 
-    def seconds(self, work: Sequence[Work], *, flush: bool = False) -> float:
-        """The device's time for `work`, without the host's; `flush` empties the L2 first."""
+    def seconds(self, work: Sequence[Work], *, flush: bool = False, waits: bool = False) -> float:
+        """The device's time for `work`; `flush` empties the L2 first.
+
+        The host's time is hidden, unless the work itself `waits` for the device.
+        """
 
     def is_shared(self) -> bool:
         """Whether another process is running kernels on the device just now."""
@@ -91,6 +104,9 @@ class Backend(ABC):
         self, launch: KernelLaunch, binary: Binary, tensors: Mapping[str, Tensor]
     ) -> Call: ...
 
+    def _host_launcher(self, step: LauncherCall, binary: Binary) -> Call:
+        raise Untested("nvcc compiles it, but a host launcher needs a GPU")
+
     @abstractmethod
     def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
         """From any thread."""
@@ -130,6 +146,8 @@ class Backend(ABC):
                 if binary.unsupported:
                     raise Untested(binary.unsupported)
                 return self._launcher(step, binary, tensors)
+            case LauncherCall(kernel):
+                return self._host_launcher(step, binary_of(kernel))
             case Copy(target, source):
                 nbytes = tensors[source].span_bytes
                 return lambda at, stream: self.copy(at[target], at[source], nbytes, stream)

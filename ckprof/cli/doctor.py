@@ -8,7 +8,7 @@ import click
 from ckprof import ops
 from ckprof.backends import open_backend
 from ckprof.backends.cuda import driver
-from ckprof.compilers import cache, host, nvrtc
+from ckprof.compilers import cache, host, nvcc, nvrtc
 from ckprof.core.errors import CkprofError, InstanceError, MachineError
 from ckprof.core.settings import Settings
 from ckprof.reports.terminal import Terminal
@@ -16,12 +16,13 @@ from ckprof.reports.terminal import Terminal
 
 @click.command("doctor", epilog="Example: ckprof doctor")
 def command() -> None:
-    """Check the GPU, driver, NVRTC, vendor libraries and host compiler; say how to mend each."""
+    """Check the GPU, driver, compilers and vendor libraries; say how to mend each."""
     baselines = (baseline for name in ops.built_in() for baseline in ops.find(name).baselines)
     parts: dict[str, Callable[[], object]] = {
         "GPU": _gpu,
         "driver": _driver,
         "NVRTC": nvrtc.version,
+        "nvcc": nvcc.version,
         **{baseline.name: baseline.version for baseline in baselines if baseline.version},
         "host compiler": host.version,
         "cache": _cache,

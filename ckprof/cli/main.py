@@ -28,6 +28,7 @@ from ckprof.version import __version__
 _TOOLS = {
     "list": ("listing", "Ops, or an op's instances and built-in problems."),
     "sweep": ("sweep", "Run sweeps: on one GPU, on several, or on a cluster."),
+    "init": ("init", "A first description of the kernel in a CUDA file, for `tune`."),
     "tune": ("tune", "Tune a kernel of your own, which a short Python file describes."),
     "export": ("export", "The winner as one CUDA file with a C launcher."),
     "compare": ("compare", "Fail if anything got slower or wrong between two files of records."),

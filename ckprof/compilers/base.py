@@ -13,7 +13,7 @@ class Binary:
     symbol: str = ""  # the entry's name in the cubin
     cubin: bytes = b""
     ptx: bytes = b""
-    library: bytes = b""  # for the emulator
+    library: bytes = b""  # for the emulator, or with a launcher
     unsupported: str = ""  # why the emulator has no library
     registers: int = 0  # a thread
     spill_bytes: int = 0

@@ -5,12 +5,14 @@ import re
 import shlex
 import subprocess
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from ckprof.compilers.base import Binary
 from ckprof.compilers.cache import cached
-from ckprof.compilers.sources import flatten, kernel_text
+from ckprof.compilers.declarations import device_code
+from ckprof.compilers.sources import INCLUDE_LINE, flatten, kernel_text
 from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.plan import Kernel
 
@@ -21,12 +23,13 @@ _RUNTIME_FLAGS = ("-O3", "-fno-semantic-interposition", "-fvisibility-inlines-hi
 _KERNEL_FLAGS = ("-O1", "-gdwarf-4", "-g1", "-fno-gnu-unique", "-nostdlib")
 _WATCHED = "-fsanitize=thread,alignment,bounds"
 _DYNAMIC_SHARED = re.compile(
-    r"extern\s+__shared__\s+(?:__align__\(.*?\)\s)?([^;]*?)(\w+)\s*\[\s*\]"
+    r"(?:extern\s+__shared__|__shared__\s+extern)\s+(?:__align__\(.*?\)\s)?([^;]*?)(\w+)\s*\[\s*\]"
 )
-_PROVIDED = re.compile(  # by prelude.h and halves.h
-    r'#[ \t]*include[ \t]*[<"](cuda|cuda_(runtime|fp16|bf16)|c?(math|stdio|stdlib))(\.h)?[>"]'
-)
-_WRAPPERS = {"prelude.h", "halves.h", "packed.cuh", *(path.name for path in _TWINS.glob("ptx/*"))}
+_TOOLKIT = tuple(sorted(_TWINS.glob("toolkit/*")))
+_WRAPPERS = {"prelude.h", "packed.cuh", *(path.name for path in _TWINS.glob("*/*"))}
+# The host's own headers that kernels use too. Any other that is not the user's is left out.
+_STANDARD = ("type_traits", "limits", "utility", "array", "initializer_list")
+_CUDA_MACROS = ("-D__CUDACC__", "-D__CUDACC_VER_MAJOR__=13", "-DCUDART_VERSION=13000")
 
 
 def _command() -> list[str]:
@@ -49,18 +52,43 @@ def version() -> str:
 
 
 def inputs(kernel: Kernel) -> list[str]:
-    return [*_command(), *_flags(kernel), _text(kernel)]
+    texts = [_headers(kernel), kernel_text(kernel, _TWINS), kernel.entry, *kernel.options]
+    return [*_command(), *_flags(kernel), *texts]
 
 
 def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
+    entry = f'extern "C" void emu_entry(void** emu_all) {{ emu::call({kernel.entry}, emu_all); }}\n'
     try:
-        return Binary(library=_run(_text(kernel), _flags(kernel)))
+        body = (
+            _device_part(kernel, arch, entry)
+            if kernel.foreign
+            else kernel_text(kernel, _TWINS) + entry
+        )
+        body = _DYNAMIC_SHARED.sub(r"static auto& \2 = *(\1(*)[])emu_dynamic_shared", body)
+        return Binary(library=_run(_headers(kernel) + body, _flags(kernel)))
     except InstanceError as error:
         if not kernel.foreign:
             raise
         cause = next(iter(re.findall(r".*[Ee]rror:.*", str(error))), str(error))
-        reason = f"NVRTC compiles it, but the emulator cannot, so it needs a GPU; {cause}"
+        reason = f"it compiles, but the emulator cannot, so it needs a GPU; {cause}"
         raise InstanceError(Status.UNSUPPORTED, reason) from None
+
+
+def _headers(kernel: Kernel) -> str:
+    return flatten((_TWINS / "prelude.h", *(_TOOLKIT if kernel.foreign else ())), _TWINS)
+
+
+def _device_part(kernel: Kernel, arch: str, entry: str) -> str:
+    """A user's file as its GPU would see it, without what the kernel does not reach."""
+    text = kernel_text(replace(kernel, suffix=f"ckprof_then {entry}"), _TWINS)
+    wanted = {name for _, name in INCLUDE_LINE.findall(text)}
+    macros = [option for option in kernel.options if re.match(r"-[DU].", option)]
+    macros += *_CUDA_MACROS, "-D__CUDA_ARCH__={}0".format(re.findall(r"\d+", arch)[0])
+    expanded = _run(INCLUDE_LINE.sub("", text), ("-std=c++17", "-E", "-w", *macros))
+    text = re.sub(r'(?m)^# (\d+ ".*").*', r"#line \1", expanded.decode(errors="replace"))
+    body, _, entry = text.replace("#line 0 ", "#line 1 ").rpartition("ckprof_then")
+    standard = "".join(f"#include <{name}>\n" for name in _STANDARD if name in wanted)
+    return standard + device_code(body, entry) + entry
 
 
 def build_runtime(folder: Path) -> bytes:
@@ -74,16 +102,6 @@ def build_runtime(folder: Path) -> bytes:
 
 def _flags(kernel: Kernel) -> tuple[str, ...]:
     return (*_FLAGS, *_KERNEL_FLAGS) if kernel.trusted else (*_FLAGS, *_KERNEL_FLAGS, _WATCHED)
-
-
-def _text(kernel: Kernel) -> str:
-    body = _DYNAMIC_SHARED.sub(
-        r"static auto& \2 = *(\1(*)[])emu_dynamic_shared", kernel_text(kernel, _TWINS)
-    )
-    if kernel.foreign:
-        body = flatten((_TWINS / "halves.h",), _TWINS) + _PROVIDED.sub("", body)
-    entry = f'extern "C" void emu_entry(void** emu_all) {{ emu::call({kernel.entry}, emu_all); }}\n'
-    return flatten((_TWINS / "prelude.h",), _TWINS) + body + entry
 
 
 def source_line(library: bytes, offset: int) -> str:

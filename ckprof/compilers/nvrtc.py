@@ -3,7 +3,6 @@
 CuPy's own compiler would add -ftz, and leave the headers out of its cache key.
 """
 
-import math
 import re
 from collections.abc import Callable
 from functools import cache
@@ -11,18 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from ckprof.compilers.base import Binary
-from ckprof.compilers.sources import kernel_text
+from ckprof.compilers.reports import binary_of, failure
+from ckprof.compilers.sources import include_options, kernel_text, unit_inputs, unit_text
 from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.plan import Kernel
 
+_OPTIONS = ("--std=c++17", "--no-cache", "--ptxas-options=-v")
+_OWN_OPTIONS = (*_OPTIONS, "--minimal", "-default-device")
 # A user's kernel may use the toolkit's headers, and nothing that nvcc would refuse.
-_FOREIGN_OPTIONS = ("--std=c++17", "--no-cache", "--ptxas-options=-v")
-_OWN_OPTIONS = (*_FOREIGN_OPTIONS, "--minimal", "-default-device")
-_PAST_A_LIMIT = re.compile(r"uses too much \w+ data.*")
+_FOREIGN_OPTIONS = (
+    *_OPTIONS,
+    "--pre-include=implicit.h",
+    "--diag-suppress=47",
+)  # a macro defined twice
+_FOR_THE_HOST = re.compile(r"-[lL].*|-O\d|--?expt-relaxed-constexpr|--?(expt-)?extended-lambda")
 
 # NVRTC has none of the host's headers. Kernels include them for little more than these hold.
 _STAND_INS = {path.stem: path.read_text() for path in Path(__file__).with_name("libc").iterdir()}
-_STAND_INS |= dict.fromkeys(["stdio", "stdlib", "stddef", "assert"], "")
+_STAND_INS |= dict.fromkeys(["stdio", "stdlib", "string", "assert"], "")
 _HOST_HEADERS = {h: text for k, text in sorted(_STAND_INS.items()) for h in (f"{k}.h", f"c{k}")}
 
 
@@ -38,42 +43,25 @@ def version() -> str:
 
 
 def inputs(kernel: Kernel) -> list[str]:
-    headers = _HOST_HEADERS.values() if kernel.foreign else ()
-    return [*_options(kernel), *headers, kernel.entry, kernel_text(kernel)]
+    if kernel.foreign:
+        return [*_FOREIGN_OPTIONS, *_HOST_HEADERS.values(), *unit_inputs(kernel)]
+    return [*_OWN_OPTIONS, kernel.entry, kernel_text(kernel)]
 
 
 def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
-    options, expression = [f"--gpu-architecture={arch}", *_options(kernel)], ""
-    if line_info:
-        options.append("-lineinfo")
+    options = [f"--gpu-architecture={arch}", *["-lineinfo"] * line_info]
     if kernel.foreign:
+        options += (*_FOREIGN_OPTIONS, *include_options(kernel))
         options += (f"-I{folder}" for folder in _toolkit_headers())
-        expression = kernel.entry
-    cubin, ptx, log, mangled = _run(kernel_text(kernel), options, expression)
-    symbol = mangled or kernel.entry
-    report = log.partition(f"'{symbol}'")[2].partition("Compiling entry")[0]
-    if not report:
-        reason = f'{kernel.source.name} has no extern "C" __global__ function {kernel.entry}'
-        raise InstanceError(Status.COMPILE_ERROR, reason)
-
-    def reported(what: str) -> int:
-        return int(next(iter(re.findall(rf"(\d+) {what}", report)), 0))
-
-    head = ptx.decode(errors="replace").partition(f".entry {symbol}(")[2].partition("{")[0]
-    bounds = re.search(r"\.maxntid ([\d, ]+)", head)
-    return Binary(
-        symbol=symbol,
-        cubin=cubin,
-        ptx=ptx,
-        registers=reported("reg"),
-        spill_bytes=reported("bytes spill"),
-        static_shared_bytes=reported("bytes smem"),
-        most_threads=math.prod(map(int, bounds[1].split(","))) if bounds else 1024,
-    )
-
-
-def _options(kernel: Kernel) -> tuple[str, ...]:
-    return _FOREIGN_OPTIONS if kernel.foreign else _OWN_OPTIONS
+        options += (option for option in kernel.options if not _FOR_THE_HOST.fullmatch(option))
+        request = unit_text(kernel), options, kernel.entry
+    else:
+        request = kernel_text(kernel), [*options, *_OWN_OPTIONS], ""
+    try:
+        cubin, ptx, log, mangled = _run(*request)
+    except InstanceError as error:
+        raise failure(kernel, str(error)) from None
+    return binary_of(kernel, mangled or kernel.entry, cubin, ptx, log)
 
 
 @cache
@@ -101,10 +89,7 @@ def _run(text: str, options: list[str], expression: str) -> tuple[bytes, bytes, 
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace")
         if failed:
-            message = log.strip("\0 \n") or failed.name
-            if limit := _PAST_A_LIMIT.search(message):
-                raise InstanceError(Status.UNSUPPORTED, limit[0])
-            raise InstanceError(Status.COMPILE_ERROR, message)
+            raise InstanceError(Status.COMPILE_ERROR, log.strip("\0 \n") or failed.name)
         cubin = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         ptx = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0")
         return cubin, ptx, log, nvrtc.nvrtcGetLoweredName(program, name)[1].decode() if name else ""

@@ -25,6 +25,10 @@ class DType(StrEnum):
     # The built-in ops only ever move these.
     FP64 = "fp64"
     UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    BOOL = "bool"
     INT16 = "int16"
     INT64 = "int64"
     COMPLEX64 = "complex64"
@@ -57,7 +61,7 @@ class DType(StrEnum):
 
     @property
     def is_integer(self) -> bool:
-        return "int" in self.value
+        return "int" in self.value or self is DType.BOOL
 
     @property
     def is_fp8(self) -> bool:
@@ -102,6 +106,10 @@ _FORMATS = {
         "float64", "u64", 8, "f64 double float64 f64_r", 53, sys.float_info.max, 5e-324
     ),
     DType.UINT8: _Format("uint8", "u8", 1, "u8 byte", 24, 255, 1),
+    DType.UINT16: _Format("uint16", "u16", 2, "u16", 24, 2**16 - 1, 1),
+    DType.UINT32: _Format("uint32", "u32", 4, "u32", 24, 2**32 - 1, 1),
+    DType.UINT64: _Format("uint64", "u64", 8, "u64", 53, 2**64 - 1, 1),
+    DType.BOOL: _Format("bool", "u8", 1, "", 24, 1, 1),
     DType.INT8: _Format("int8", "i8", 1, "i8 i8_r", 24, 127, 1),
     DType.INT16: _Format("int16", "u16", 2, "i16", 24, 2**15 - 1, 1),
     DType.INT32: _Format("int32", "int", 4, "i32 i32_r", 24, 2**31 - 1, 1),

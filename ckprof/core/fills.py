@@ -101,6 +101,10 @@ def _fitted(values: Array, tensor: Tensor, fill: Fill) -> Array:
     dtype = tensor.dtype
     if values.dtype == dtype.numpy or not (dtype.is_integer or dtype.is_fp8):
         return values
+    if dtype is DType.BOOL:
+        return values > (0.5 if fill is Fill.DECIMAL else 0)
+    if dtype in (DType.UINT16, DType.UINT32, DType.UINT64):
+        values = np.abs(values)
     if dtype.is_integer:
         fractions = fill in (Fill.DECIMAL, Fill.HPL, Fill.TRIG_FLOAT)  # would all round to zero
         values = np.rint(

@@ -28,6 +28,9 @@ class Kernel:
     foreign: bool = False
     suffix: str = ""  # text that follows the source
     compiler: str = "nvrtc"
+    include_dirs: tuple[Path, ...] = ()
+    options: tuple[str, ...] = ()  # in nvcc's spelling
+    is_launcher: bool = False  # its entry is a host function
 
     @classmethod
     def of(cls, source: Path, entry: str, **constants: object) -> "Kernel":
@@ -118,7 +121,15 @@ class HostCall:
     function: Call
 
 
-Step: TypeAlias = KernelLaunch | Copy | Memset | HostCall
+@dataclass(frozen=True)
+class LauncherCall:
+    """A host function of a user's file, which launches its kernels itself."""
+
+    kernel: Kernel
+    arguments: tuple[Argument, ...]
+
+
+Step: TypeAlias = KernelLaunch | LauncherCall | Copy | Memset | HostCall
 
 
 @dataclass(frozen=True)
@@ -138,7 +149,8 @@ class Plan:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [launch.kernel for launch in self.launches]
+        steps = *self.steps, *self.setup, *self.collect
+        return [step.kernel for step in steps if isinstance(step, KernelLaunch | LauncherCall)]
 
     def overlapping(self, pdl: bool) -> "Plan":
         """Without `pdl`, each launch begins only when the one before it has ended."""

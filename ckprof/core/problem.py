@@ -1,7 +1,7 @@
 """A problem: its sizes and types, its tensors, and what is right."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Self, TypeAlias, TypeVar
 
@@ -85,6 +85,9 @@ class Problem(Options, ABC):
     def adapted(self, name: str, drawn: Array) -> Array:
         """A generated input, made fit for the problem."""
         return drawn
+
+    def completed(self, inputs: dict[str, Array], kept: Collection[str], seed: int) -> None:
+        """Replaces the inputs that are made from others, except those to be `kept`."""
 
     def notices(self, drawn: Mapping[str, Array]) -> Iterable[str]:
         """What a person may not expect of the generated inputs, or of the check."""

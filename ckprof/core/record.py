@@ -25,6 +25,7 @@ class Result:
     source: str | None = None  # its fingerprint: a hash of all that decided this result
     status: Status
     reason: str | None = None
+    uncaptured: bool = False  # timed between events, as no graph can hold its launcher
     untested: bool = False  # it is `unsupported` only because this machine cannot run it
     warnings: tuple[str, ...] = ()
     error: float | None = None  # the worst element's error over its bound

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ckprof.core.dtypes import DType
 
@@ -24,6 +25,14 @@ class Content(Enum):
     BITS = auto()  # only ever moved
 
 
+class View(NamedTuple):
+    """A tensor as the caller's array has it."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+
+
 @dataclass(frozen=True)
 class Tensor:
     """Row-major. Its last two axes are rows and columns, and those before them are batches."""
@@ -40,6 +49,14 @@ class Tensor:
     exact: bool = False  # an output that is compared bit for bit
     two_valued: bool = False  # an output with a step, near which either side is right
     trivial: bool = False  # an output that may be zero, or equal an input, by its definition
+    seen_as: View | None = None  # where its axes are in another order, or its pairs complex
+
+    @property
+    def view(self) -> View:
+        batch, row, _ = self.strides
+        rank = len(self.shape)
+        batches = (batch * math.prod(self.shape[i + 1 : -2]) for i in range(rank - 2))
+        return self.seen_as or View(self.dtype, self.shape, (*batches, row, 1)[-rank:])
 
     @property
     def is_read(self) -> bool:

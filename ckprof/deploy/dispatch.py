@@ -149,7 +149,7 @@ def _varying_size(problems: Sequence[Problem]) -> Size | None:
     if not fields:
         return None
     if len(fields) == 1:
-        shapes = [{t.name: t.shape for t in each.tensors() if t.is_read} for each in problems]
+        shapes = [{t.name: t.view.shape for t in p.tensors() if t.is_read} for p in problems]
         sizes = [(each[fields[0]],) for each in values]
         for tensor, shape in shapes[0].items():
             for axis in range(len(shape)):

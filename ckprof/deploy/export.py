@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from string import Template
@@ -18,6 +19,7 @@ from ckprof.core.plan import (
     HostCall,
     Kernel,
     KernelLaunch,
+    LauncherCall,
     Memset,
     Plan,
     Pointer,
@@ -70,12 +72,14 @@ def exported(op: str, winner: Winner, target: Target, function: str, file: str) 
     tensors = winner.problem.tensors()
     spans = {tensor.name: tensor.span_bytes for tensor in (*tensors, *plan.scratch)}
     includes = dict.fromkeys(line for t in texts.values() for line in _SYSTEM_INCLUDE.findall(t))
+    options = plan.kernels[0].options if plan.kernels else ()
     names = [f"{tensor.name}_" for tensor in tensors]
     return Template(_TEMPLATE.read_text("utf-8")).substitute(
         mark=f"{MARK} {__version__}",
         title=_comment(f"{op} {winner.problem.label}: {winner.instance.name}"),
         evidence=_comment(_evidence(winner, target)),
         arch=target.arch.removeprefix("sm_"),
+        options=_comment("".join(f"{shlex.quote(option)} " for option in options)),
         file=_comment(file),
         tensors="\n".join(f"//   {_described(tensor)}" for tensor in tensors),
         setup_note=_SETUP_NOTE if plan.setup else "",
@@ -117,6 +121,8 @@ def _described(tensor: Tensor) -> str:
     text = f"{tensor.name}: {role}, {tensor.dtype}, {' x '.join(map(str, tensor.shape))}"
     if tensor.span != tensor.count:
         text += ", with batches {} and rows {} elements apart".format(*tensor.strides)
+    if tensor.seen_as:
+        text += "; that is {} of the shape {} with the strides {}".format(*tensor.seen_as)
     if tensor.offset:
         text += f", starting {tensor.offset} elements past an aligned address"
     return text
@@ -153,6 +159,8 @@ def _step(step: Step, spaces: Mapping[Kernel, str], spans: Mapping[str, int]) ->
             yield f"  CKPROF_TRY(cudaMemcpyAsync({arguments}, stream));"
         case Memset(target, byte):
             yield f"  CKPROF_TRY(cudaMemsetAsync({target}_, {byte}, {spans[target]}, stream));"
+        case LauncherCall():
+            raise UsageError("it cannot be exported: with `host`, the file is its own launcher")
         case HostCall():
             raise UsageError("it cannot be exported: its plan calls host code, such as a library")
 
@@ -160,6 +168,8 @@ def _step(step: Step, spaces: Mapping[Kernel, str], spans: Mapping[str, int]) ->
 def _launch(launch: KernelLaunch, spaces: Mapping[Kernel, str]) -> Iterator[str]:
     yield "  {"
     for i, argument in enumerate(launch.arguments):
+        if isinstance(argument, np.void | np.complexfloating):
+            argument = tuple(np.frombuffer(argument.tobytes(), np.uint8))
         if isinstance(argument, TensorMap):
             numbers = [argument.extents, argument.stride_bytes, (*argument.box, 1)]
             lists = ", ".join("{" + ", ".join(map(str, each)) + "}" for each in numbers)

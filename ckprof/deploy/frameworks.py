@@ -40,12 +40,6 @@ class Framework(ABC):
     def stream(self, device: int) -> int: ...
 
 
-def strides_of(tensor: Tensor) -> tuple[int, ...]:
-    batch, row, _ = tensor.strides
-    batches = (batch * int(np.prod(tensor.shape[i + 1 : -2])) for i in range(len(tensor.shape) - 2))
-    return (*batches, row, 1)[-len(tensor.shape) :]
-
-
 class _Torch(Framework):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
@@ -59,11 +53,9 @@ class _Torch(Framework):
         return Layout(tuple(array.shape), array.stride(), str(array.dtype).split(".")[1], device)
 
     def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
-        torch, dtype = self._torch, getattr(self._torch, tensor.dtype.numpy_name)
-        where = torch.device("cpu" if device == HOST else device)
-        return partial(
-            torch.empty_strided, tensor.shape, strides_of(tensor), dtype=dtype, device=where
-        )
+        torch, (dtype, shape, strides) = self._torch, tensor.view
+        kind, where = getattr(torch, dtype.numpy_name), "cpu" if device == HOST else device
+        return partial(torch.empty_strided, shape, strides, dtype=kind, device=torch.device(where))
 
     def stream(self, device: int) -> int:
         """As Triton asks for it: torch.cuda.current_stream takes as long as the launch."""
@@ -85,12 +77,13 @@ class _NumPy(Framework):
         return HOST
 
     def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
-        strides = [stride * tensor.dtype.size for stride in strides_of(tensor)]
-        return partial(self._empty, tensor, strides, device)
+        dtype, shape, strides = tensor.view
+        in_bytes = [stride * dtype.size for stride in strides]
+        form = {"shape": shape, "dtype": dtype.numpy, "strides": in_bytes}
+        return partial(self._empty, tensor, form, device)
 
-    def _empty(self, tensor: Tensor, strides: list[int], device: int) -> Any:
-        storage = np.empty(tensor.span_bytes, np.uint8)
-        return np.ndarray(tensor.shape, tensor.dtype.numpy, storage, strides=strides)
+    def _empty(self, tensor: Tensor, form: dict[str, Any], device: int) -> Any:
+        return np.ndarray(buffer=np.empty(tensor.span_bytes, np.uint8), **form)
 
     def stream(self, device: int) -> int:
         return 0
@@ -106,13 +99,13 @@ class _CuPy(_NumPy):
     def _device(self, array: Any) -> int:
         return int(array.data.device_id)
 
-    def _empty(self, tensor: Tensor, strides: list[int], device: int) -> Any:
+    def _empty(self, tensor: Tensor, form: dict[str, Any], device: int) -> Any:
         with self._cupy.cuda.Device(device):
             storage = self._cupy.cuda.alloc(tensor.span_bytes)
             # CuPy's pool, unlike PyTorch's, would hand out memory that a graph still uses.
             if tensor.role is Role.SCRATCH and self._cupy.cuda.get_current_stream().is_capturing():
                 self._captured.append(storage)
-            return self._cupy.ndarray(tensor.shape, tensor.dtype.numpy, storage, strides)
+            return self._cupy.ndarray(memptr=storage, **form)
 
     def stream(self, device: int) -> int:
         return int(self._cupy.cuda.get_current_stream(device).ptr)

@@ -15,7 +15,7 @@ from ckprof.core.problem import Problem
 from ckprof.core.settings import Settings
 from ckprof.core.tensor import Tensor
 from ckprof.deploy.dispatch import Dispatch
-from ckprof.deploy.frameworks import HOST, Layout, framework_of, strides_of
+from ckprof.deploy.frameworks import HOST, Layout, framework_of
 
 _ALIGNMENT = 16  # bytes; no kernel's access is wider
 _KEPT_CALLS, _KEPT_PLACES = 4096, 256
@@ -128,15 +128,15 @@ def _check_layout(tensor: Tensor, layout: Layout, device: int) -> None:
     def place(number: int) -> str:
         return "the host" if number == HOST else f"GPU {number}"
 
-    name, strides = tensor.name, strides_of(tensor)
+    name, (dtype, shape, strides) = tensor.name, tensor.view
     if layout.device != device:
         raise UsageError(
             f"{name} is on the wrong device: {place(layout.device)}, not {place(device)}"
         )
-    if layout.dtype != tensor.dtype.numpy_name:
-        raise UsageError(f"{name} has the type {layout.dtype}, not {tensor.dtype.numpy_name}")
-    if layout.shape != tensor.shape:
-        raise UsageError(f"{name} has the shape {layout.shape}, not {tensor.shape}")
+    if layout.dtype != dtype.numpy_name:
+        raise UsageError(f"{name} has the type {layout.dtype}, not {dtype.numpy_name}")
+    if layout.shape != shape:
+        raise UsageError(f"{name} has the shape {layout.shape}, not {shape}")
     axes = zip(layout.shape, layout.strides, strides, strict=True)
     if tensor.count and any(extent > 1 and given != wanted for extent, given, wanted in axes):
         shown = ", ".join(f"{stride:g}" for stride in layout.strides)

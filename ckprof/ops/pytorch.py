@@ -6,7 +6,7 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from ckprof.core.errors import InstanceError, Status
+from ckprof.core.errors import InstanceError, Status, UsageError
 from ckprof.core.op import Baseline, Variant
 from ckprof.core.plan import HostCall, Plan
 from ckprof.core.problem import P, Problem
@@ -19,7 +19,7 @@ Formula: TypeAlias = Callable[[P, Any, Mapping[str, Any]], Mapping[str, Any]]
 
 def torch_baselines(formula: Formula[P]) -> tuple[Baseline[P], ...]:
     return tuple(
-        Baseline(name, partial(_variants, formula, compiled), asked_by="torch")
+        Baseline(name, partial(torch_variants, formula, compiled), asked_by="torch")
         for name, compiled in (("torch", False), ("torch.compile", True))
     )
 
@@ -37,7 +37,9 @@ def _torch() -> Any:
     return torch
 
 
-def _variants(formula: Formula[P], compiled: bool, problem: P, target: Target) -> Sequence[Variant]:
+def torch_variants(
+    formula: Formula[P], compiled: bool, problem: P, target: Target
+) -> Sequence[Variant]:
     if target.emulated:
         raise InstanceError(Status.UNSUPPORTED, "PyTorch's kernels need a GPU")
     form = _Form(_torch(), partial(formula, problem), problem, compiled=compiled)
@@ -52,7 +54,8 @@ class _Form:
         self, torch: Any, formula: Callable[..., Any], problem: Problem, *, compiled: bool
     ) -> None:
         self._torch, self._tensors = torch, problem.tensors()
-        types = {t.name: getattr(torch, t.dtype.numpy_name) for t in self._tensors if t.is_written}
+        written = (tensor for tensor in self._tensors if tensor.is_written)
+        types = {t.name: getattr(torch, t.view.dtype.numpy_name) for t in written}
         self._outputs: dict[int, Mapping[str, Any]] = {}  # kept for each set, so that they rotate
 
         def function(inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,22 +81,23 @@ class _Form:
         outputs = self._outputs[at[self._tensors[0].name]]
         with self._on(stream):
             for tensor in (tensor for tensor in self._tensors if tensor.is_written):
-                self._view(tensor, at).copy_(outputs[tensor.name].reshape(tensor.shape))
+                self._view(tensor, at).copy_(outputs[tensor.name].reshape(tensor.view.shape))
 
     def _view(self, tensor: Tensor, at: Mapping[str, int]) -> Any:
         interface = {"shape": (tensor.span_bytes,), "typestr": "|u1", "version": 2}
         memory = SimpleNamespace(
             __cuda_array_interface__={**interface, "data": (at[tensor.name], False)}
         )
-        flat = self._torch.as_tensor(memory).view(getattr(self._torch, tensor.dtype.numpy_name))
-        return flat.as_strided(tensor.extents, tensor.strides).view(tensor.shape)
+        dtype, shape, strides = tensor.view
+        flat = self._torch.as_tensor(memory).view(getattr(self._torch, dtype.numpy_name))
+        return flat.as_strided(shape, strides)
 
     @contextmanager
     def _on(self, stream: int) -> Iterator[None]:
         try:
             with self._torch.cuda.stream(self._torch.cuda.ExternalStream(stream)):
                 yield
-        except RuntimeError as error:
+        except (RuntimeError, UsageError) as error:
             raise InstanceError(
                 Status.UNSUPPORTED, f"PyTorch: {str(error).strip().splitlines()[0]}"
             ) from None

@@ -2,9 +2,10 @@
 
 import time
 
-from ckprof.backends.base import Timer
-from ckprof.core.plan import Plan, ceil_div
-from ckprof.core.problem import Problem
+from ckprof.backends.base import Timer, Work
+from ckprof.core.errors import InstanceError, Status
+from ckprof.core.plan import LauncherCall, Plan, ceil_div
+from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.settings import Settings
 from ckprof.core.target import Target
 from ckprof.profiler.check.checker import Verdict
@@ -55,11 +56,13 @@ class Burst:
         stays_in_l2 = self._restores or sets == 1 or rotation <= 2 * target.l2_bytes
         self._flush = settings.cache == "cold" and stays_in_l2
         self._rests = not settings.sustained and workload.problem.bytes > _LOW_POWER_BYTES
+        has_launcher = any(isinstance(step, LauncherCall) for step in plan.steps)
+        self.is_uncaptured = has_launcher and not self._survives_capture()
         workload.restore()
         with watch():
             for call in self._runs.setup:
                 call()
-            rough = timer.seconds(self._runs.steps[:1])
+            rough = timer.seconds(self._runs.steps[:1], waits=self.is_uncaptured)
         if settings.sustained:
             wanted = settings.repeat or round(_SUSTAINED_SECONDS / rough)
         else:
@@ -70,10 +73,24 @@ class Burst:
             laps, sets = 1, sets if asked else min(sets, max(_LEAST_FLUSHED, wanted // 4))
         self._launches = laps * sets
         self._replays = max(1, ceil_div(wanted, self._launches)) if asked else 1
-        self._graph = timer.capture(list(self._runs.steps[:sets]) * laps)
+        calls = list(self._runs.steps[:sets]) * laps
+        self._calls: list[Work] = calls if self.is_uncaptured else [timer.capture(calls)]
         if settings.warmup:
             with watch():
                 self._seconds(ceil_div(settings.warmup, self._launches))
+
+    def _survives_capture(self) -> bool:
+        """A graph may also leave out work on another stream, or copy from memory that is gone."""
+        workload, runs = self._workload, self._runs
+        with workload.watch():
+            runs.steps[0]()  # what it sets up once need not be captured
+            try:
+                graph = self._timer.capture(runs.steps[:1], strict=True)
+            except InstanceError as error:
+                if error.status is not Status.UNSUPPORTED:
+                    raise
+                return False
+        return not workload.trial([graph], runs, STANDARD, workload.draws[0]).faults
 
     def seconds_a_launch(self) -> float:
         seconds = self._seconds(self._replays)
@@ -86,7 +103,9 @@ class Burst:
         seconds = 0.0
         for count in stretches:
             self._workload.restore_all_sets()
-            seconds += self._timer.seconds([self._graph] * count, flush=self._flush)
+            seconds += self._timer.seconds(
+                self._calls * count, flush=self._flush, waits=self.is_uncaptured
+            )
         return seconds
 
     def check(self, bound: str) -> Verdict:
@@ -94,5 +113,5 @@ class Burst:
         workload = self._workload
         once = workload.problem.works_in_place and self._launches > workload.sets
         workload.restore_all_sets()
-        calls = self._runs.steps[:1] if once else [self._graph]
+        calls = self._runs.steps[:1] if once else self._calls
         return workload.trial(calls, self._runs, bound, workload.draws[0])

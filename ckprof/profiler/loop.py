@@ -154,7 +154,7 @@ class Loop:
 
     def compile(self, candidate: Candidate) -> None:
         compiled = [self.builds[kernel].result() for kernel in candidate.plan.kernels]
-        if compiled and candidate.is_instance:
+        if candidate.plan.launches and candidate.is_instance:
             registers = max(binary.registers for binary in compiled)
             spilled = max(binary.spill_bytes for binary in compiled)
             pairs = zip(candidate.plan.launches, compiled, strict=True)
@@ -211,6 +211,9 @@ class Loop:
         for candidate in [c for c in self.candidates if c.is_ok]:
             with self.blame(candidate):
                 bursts[candidate] = Burst(timer, self.workload(candidate.problem), candidate.plan)
+        if count := sum(each.is_uncaptured for each in bursts.values()):
+            how = "timed between events, with the host's time: no graph can hold the launcher"
+            self.emit(Note("notices", f"{count} of the instances are {how}"))
 
         def burst(candidate: Candidate) -> float | None:
             with self.blame(candidate):
@@ -228,7 +231,7 @@ class Loop:
                     verdict = bursts[candidate].check(candidate.bound)
                     self.judge(candidate, self.workload(problem), verdict, "once timed, ")
                 figures = figures_of(problem, timing, self.backend.target, self.settings)
-                self.settle(candidate, **figures)
+                self.settle(candidate, uncaptured=bursts[candidate].is_uncaptured, **figures)
 
     # ---- --save and --log
 

@@ -119,6 +119,7 @@ class Workload:
             for t in problem.tensors()
             if t.is_read
         }
+        problem.completed(inputs, loaded, seed)
         pristine = {k: buffers[k].pristine(values) for k, values in inputs.items()}
         if not self.settings.verify:
             return Draw(name, inputs, pristine)

@@ -9,7 +9,7 @@ from ckprof import compilers
 from ckprof.compilers.cache import digest
 from ckprof.core.errors import InstanceError
 from ckprof.core.instance import Instance
-from ckprof.core.plan import HostCall, KernelLaunch, Step
+from ckprof.core.plan import HostCall, KernelLaunch, LauncherCall, Step
 from ckprof.core.problem import Problem
 from ckprof.core.settings import Settings
 from ckprof.core.target import Machine
@@ -46,8 +46,9 @@ def fingerprinter(
 
 def _described(step: Step, machine: Machine) -> Iterator[str]:
     match step:
-        case KernelLaunch(kernel):
-            yield machine.versions[kernel.compiler]
+        case KernelLaunch(kernel) | LauncherCall(kernel):
+            names = ("nvrtc", "nvcc") if kernel.compiler == "auto" else (kernel.compiler,)
+            yield from (machine.versions.get(name, "") for name in names)
             yield repr({name: value for name, value in vars(step).items() if name != "kernel"})
             try:
                 yield from compilers.named(kernel.compiler).inputs(kernel)

@@ -35,7 +35,7 @@ _RESULT: dict[str, type] = {
     "status": str,
     "reason": str,
 }
-_RESULT |= {"untested": bool, "warnings": list}
+_RESULT |= {"untested": bool, "uncaptured": bool, "warnings": list}
 _COUNTS = dict.fromkeys(["index", "rounds", "registers", "spill_bytes", "shared_bytes"], int)
 _FIGURES = dict.fromkeys(["error", "frobenius", "time_us", "noise", "gbps", "tflops"], _NUMBER)
 _FIGURES |= dict.fromkeys(["peak_share", "occupancy", "waves"], _NUMBER)

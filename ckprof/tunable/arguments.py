@@ -12,23 +12,26 @@ import numpy as np
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import UsageError
 from ckprof.core.plan import Argument, Pointer
-from ckprof.core.tensor import Role, Tensor
+from ckprof.core.tensor import Role, Tensor, View
 from ckprof.core.values import MAX_ELEMENTS, types
+from ckprof.tunable.views import PARTS, storage_of
 
-DTYPES = types(*(dtype for dtype in DType if dtype is not DType.TF32 and "complex" not in dtype))
+DTYPES = types(*(dtype for dtype in DType if dtype is not DType.TF32))
 _ROUNDED = (DType.FP16, DType.BF16, DType.FP32, DType.FP64)  # others are exact by default
 _INTEGER_SPREAD = 16.0
 
 
 @dataclass(frozen=True)
 class In:
-    """A contiguous tensor that the kernel reads. `adapt` turns the drawn values into fit ones."""
+    """A tensor that the kernel reads. `adapt` changes the drawn values; `make` builds its own."""
 
     role: ClassVar[Role] = Role.INPUT
     dtype: Any
     shape: int | Sequence[int]
     _: KW_ONLY
     adapt: Callable[[Array], Any] | None = None
+    make: Callable[..., Any] | None = None
+    strides: Sequence[int] | None = None  # in elements
     # Of an output alone: a share of its size, and steps of its type.
     tolerance: float | None = None
     ulps: int | None = None
@@ -43,17 +46,20 @@ class In:
         check_tolerance(self.tolerance)
         if self.ulps is not None and not (isinstance(self.ulps, Integral) and self.ulps >= 0):
             raise UsageError(f"`ulps` of {name} is a whole number of steps, not {self.ulps!r}")
-        try:
-            named = isinstance(self.dtype, str)
-            dtype = DTYPES.parse(self.dtype if named else np.dtype(self.dtype).name)
-            shape = tuple(map(operator.index, np.atleast_1d(np.array(self.shape, object))))
-        except (TypeError, UsageError) as error:
-            raise UsageError(f"the tensor {name} takes a type and a shape: {error}") from None
-        if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
-            raise UsageError(f"the tensor {name} cannot have the shape {shape}")
+        if self.make and (self.adapt or self.role is Role.OUTPUT):
+            raise UsageError(f"{name} takes `make` only as an input, and in place of `adapt`")
+        seen, shape = _type_and_shape(name, self.dtype, self.shape)
+        dtype = PARTS.get(seen, seen)
+        is_loosened = (self.tolerance or self.ulps) and dtype is not DType.BOOL
         scale = _INTEGER_SPREAD if dtype.is_integer else 1.0
-        exact = dtype not in _ROUNDED and not (self.tolerance or self.ulps)
-        return Tensor(name, dtype, shape or (1,), self.role, scale=scale, exact=exact)
+        exact = dtype not in _ROUNDED and not is_loosened
+        tensor = Tensor(name, dtype, shape, self.role, scale=scale, exact=exact)
+        if self.strides is None and seen is dtype:
+            return tensor
+        strides = tensor.view.strides if self.strides is None else _whole_numbers(self.strides)
+        if len(strides) != len(shape):
+            raise UsageError(f"`strides` of {name} takes a whole number for each axis")
+        return storage_of(tensor, View(seen, shape, strides))
 
 
 class Out(In):
@@ -68,6 +74,34 @@ class InOut(In):
     role = Role.IN_PLACE
 
 
+@dataclass(frozen=True)
+class Scratch:
+    """Memory for the kernels' own use, which is never compared. `zeroed` clears it in each call."""
+
+    dtype: Any
+    shape: int | Sequence[int]
+    zeroed: bool = False
+
+    def tensor(self, name: str) -> Tensor:
+        return Tensor(name, *_type_and_shape(name, self.dtype, self.shape), Role.SCRATCH)
+
+
+def _type_and_shape(name: str, given: Any, extents: Any) -> tuple[DType, tuple[int, ...]]:
+    try:
+        dtype = DTYPES.parse(given if isinstance(given, str) else np.dtype(given).name)
+        shape = tuple(map(operator.index, np.atleast_1d(np.array(extents, object))))
+    except (TypeError, UsageError) as error:
+        raise UsageError(f"the tensor {name} takes a type and a shape: {error}") from None
+    if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
+        raise UsageError(f"the tensor {name} cannot have the shape {shape}")
+    return dtype, shape or (1,)
+
+
+def _whole_numbers(given: Any) -> tuple[int, ...]:
+    values = np.atleast_1d(given)
+    return tuple(values.tolist()) if values.dtype.kind in "iu" and values.ndim == 1 else ()
+
+
 def check_tolerance(tolerance: Any) -> None:
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
         raise UsageError(f"`tolerance` is a share, from 0 to below 1, not {tolerance}")
@@ -76,9 +110,13 @@ def check_tolerance(tolerance: Any) -> None:
 def lowered(name: str, value: Any) -> Argument:
     if not (isinstance(name, str) and name.isidentifier()):
         raise UsageError(f"{name!r} cannot name an argument")
-    if isinstance(value, In):
+    if isinstance(value, In | Scratch):
         return Pointer(name)
-    if isinstance(value, np.integer | np.floating | np.bool_):
+    if value is None:
+        return Pointer(None)
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if isinstance(value, np.number | np.bool_ | np.void):
         return value
     if isinstance(value, bool):
         return np.bool_(value)
@@ -87,6 +125,6 @@ def lowered(name: str, value: Any) -> Argument:
     if isinstance(value, int) and -(2**31) <= value < 2**31:
         return np.int32(value)
     raise UsageError(
-        f"the argument {name} is {value!r}; give In, Out, InOut, a float, a 32-bit int, "
-        "or a NumPy scalar such as numpy.int64(n)"
+        f"the argument {name} is {value!r}; give In, Out, InOut, Scratch, None, a float, "
+        "a 32-bit int, or a NumPy scalar such as numpy.int64(n)"
     )

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, make_dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -13,22 +13,21 @@ from ckprof.core.dtypes import Array, U
 from ckprof.core.errors import UsageError
 from ckprof.core.fills import has_edges
 from ckprof.core.options import option
-from ckprof.core.plan import Argument
 from ckprof.core.problem import Chunk, Problem, Sample
 from ckprof.core.tensor import Tensor
 from ckprof.core.values import Integer, Real, Switch, Text
 from ckprof.tunable.arguments import DTYPES, In, lowered
 from ckprof.tunable.bounds import Bound
 from ckprof.tunable.recipes import Recipe
+from ckprof.tunable.views import as_seen, as_stored
 
 _EMULATED_ELEMENTS, _EDGE_ELEMENTS = 1 << 18, 1 << 22
 _KEPT_SIZE = 256  # a size up to this is never reduced
 _KEPT_FACTORS = 9 * 5 * 7 * 11 * 13  # beside 2, which a kernel may need a size to be a multiple of
 _NUDGE = 16  # roundoffs of the type that a kernel computes in
 # Flags and sweep keys that are not settings.
-_TAKEN = (
-    "json out junit csv verbose help output from results op name tags sizes require solution_index"
-)
+TAKEN = ["json", "out", "junit", "csv", "verbose", "help", "output", "from", "results", "op"]
+TAKEN += ["name", "tags", "sizes", "require", "solution_index"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Description:
     bytes: Recipe
     reference: Recipe
     tolerance: float | None
+    some_params: Mapping[str, Any]  # for `arguments`, whose tensors are the same under any
     # Whether every instance that supports the first problem supports the second.
     keeps_instances: Callable[["UserProblem", "UserProblem"], bool]
 
@@ -50,12 +50,12 @@ class UserProblem(Problem):
     description: ClassVar[Description]
 
     def __post_init__(self) -> None:
+        _ = self._scalars  # which refuses a bad argument
         if not any(tensor.is_written for tensor in self.tensors()):
             raise UsageError("`arguments` has no Out or InOut, so there is nothing to check")
 
-    @cached_property
-    def _declared(self) -> Mapping[str, Any]:
-        declared = self.description.arguments(self.values())
+    def declared(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        declared = self.description.arguments({**self.values(), **params})
         if not isinstance(declared, Mapping):
             raise UsageError(
                 "`arguments` must give a dict, in the order of the kernel's parameters"
@@ -63,18 +63,45 @@ class UserProblem(Problem):
         return declared
 
     @cached_property
-    def arguments(self) -> dict[str, Argument]:
-        return {name: lowered(name, value) for name, value in self._declared.items()}
+    def _declared(self) -> Mapping[str, Any]:
+        return self.declared(self.description.some_params)
+
+    @cached_property
+    def _scalars(self) -> dict[str, Any]:
+        arguments = {name: lowered(name, value) for name, value in self._declared.items()}
+        scalars = {name: x for name, x in arguments.items() if isinstance(x, np.generic)}
+        return {name: x if isinstance(x, np.void) else x.item() for name, x in scalars.items()}
+
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        declared = self._declared.items()
+        return {name: value.tensor(name) for name, value in declared if isinstance(value, In)}
 
     def tensors(self) -> Sequence[Tensor]:
-        declared = ((name, self._declared[name]) for name in self.arguments)
-        return [value.tensor(name) for name, value in declared if isinstance(value, In)]
+        return list(self._tensors.values())
 
     def adapted(self, name: str, drawn: Array) -> Array:
         if (adapt := self._declared[name].adapt) is None:
             return drawn
-        fit = Recipe(f"`adapt` of {name}", lambda: adapt(drawn))({})
-        return np.ascontiguousarray(_shaped(fit, f"`adapt` of {name}", drawn.shape), drawn.dtype)
+        seen = as_seen(self._tensors[name], drawn)
+        return self._input(name, Recipe(f"`adapt` of {name}", lambda: adapt(seen)), {})
+
+    def completed(self, inputs: dict[str, Array], kept: Collection[str], seed: int) -> None:
+        made = [name for name in inputs if self._declared[name].make and name not in kept]
+        for place, name in enumerate(made):
+            recipe = Recipe(f"`make` of {name}", self._declared[name].make)
+            known = {"rng": np.random.default_rng([seed, place]), **self.values(), **self._scalars}
+            earlier = [other for other in inputs if other not in made[place:]]
+            wanted = {k: inputs[k] for k in recipe.needs([*known, *earlier]) if k in earlier}
+            inputs[name] = self._input(name, recipe, known | self._seen(_widened(wanted)))
+
+    def _input(self, name: str, recipe: Recipe, known: Mapping[str, Any]) -> Array:
+        tensor = self._tensors[name]
+        values = as_stored(tensor, recipe(known), recipe.what)
+        return np.ascontiguousarray(values, tensor.dtype.numpy)
+
+    def _seen(self, stored: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: as_seen(self._tensors[name], values) for name, values in stored.items()}
 
     @property
     def criteria(self) -> object:
@@ -95,10 +122,11 @@ class UserProblem(Problem):
     def notices(self, drawn: Mapping[str, Array]) -> Iterator[str]:
         for tensor in self.tensors():
             name, values = tensor.name, drawn.get(tensor.name, np.zeros(0))
-            if tensor.dtype.is_integer and values.size and not self._declared[name].adapt:
+            is_fitted = self._declared[name].adapt or self._declared[name].make
+            if values.dtype.kind in "iu" and values.size and not is_fitted:
                 yield (
                     f"{name} was drawn from {values.min()} to {values.max()}; "
-                    "if it holds lengths or indices, give it an `adapt`"
+                    "if it holds lengths or indices, give it an `adapt` or a `make`"
                 )
             if tensor.is_written and tensor.exact and self.description.tolerance:
                 yield (
@@ -111,10 +139,7 @@ class UserProblem(Problem):
         return 8 * sum(t.count * (t.is_read + t.is_written) for t in self.tensors())
 
     def reference(self, sample: Sample) -> Iterator[Chunk]:
-        inputs = {
-            name: values.astype(np.int64 if values.dtype.kind in "iu" else np.float64)
-            for name, values in sample.inputs.items()
-        }
+        inputs = _widened(sample.inputs)
         nudged = self._outputs(self._nudged(inputs)) if sample.at_edge else {}
         outputs = self._outputs(inputs)
         for tensor in self.tensors():
@@ -127,18 +152,21 @@ class UserProblem(Problem):
                 bound = Bound(tolerance, declared.ulps, sample.inputs.get(name), nudged.get(name))
                 yield from bound.chunks(tensor, outputs[name])
 
-    def _outputs(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        scalars = {
-            name: x.item() for name, x in self.arguments.items() if isinstance(x, np.generic)
-        }
-        given = self.description.reference({**self.values(), **scalars, **inputs})
-        shapes = {tensor.name: tensor.shape for tensor in self.tensors() if tensor.is_written}
+    def outputs_by(self, recipe: Recipe, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        given = recipe({**self.values(), **self._scalars, **inputs})
+        names = [name for name, tensor in self._tensors.items() if tensor.is_written]
         if not isinstance(given, Mapping):
-            several = len(shapes) > 1 and isinstance(given, tuple) and len(given) == len(shapes)
-            given = dict(zip(shapes, given if several else [given], strict=False))
-        if given.keys() != shapes.keys():
-            raise UsageError(f"`reference` must give {', '.join(shapes)}, as a tuple or a dict")
-        return {name: _shaped(given[name], "`reference`", shape) for name, shape in shapes.items()}
+            several = len(names) > 1 and isinstance(given, tuple) and len(given) == len(names)
+            given = dict(zip(names, given if several else [given], strict=False))
+        if given.keys() != set(names):
+            raise UsageError(f"{recipe.what} must give {', '.join(names)}, as a tuple or a dict")
+        return dict(given)
+
+    def _outputs(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        given = self.outputs_by(self.description.reference, self._seen(inputs))
+        return {
+            k: as_stored(self._tensors[k], values, "`reference`") for k, values in given.items()
+        }
 
     def _nudged(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Shows how much of a kernel's own rounding the problem magnifies."""
@@ -185,16 +213,18 @@ def _halved(size: int, whole: int) -> int:
     return unit + size % unit
 
 
-def _shaped(given: Any, what: str, shape: tuple[int, ...]) -> Array:
-    values = np.atleast_1d(given)
-    if values.shape != shape or values.dtype.kind not in "biufV":
-        raise UsageError(f"{what} gives {values.dtype} of the shape {values.shape}, not {shape}")
-    return values
+def _widened(inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def wide(dtype: np.dtype[Any]) -> Any:
+        if dtype in (np.bool_, np.uint64):
+            return dtype
+        return np.int64 if dtype.kind in "iu" else np.float64
+
+    return {name: values.astype(wide(values.dtype)) for name, values in inputs.items()}
 
 
 def problem_type(description: Description, defaults: Mapping[str, Any]) -> type[UserProblem]:
     for name in defaults:
-        if name in _TAKEN.split():
+        if name in TAKEN:
             raise UsageError(f"`problem` cannot have {name!r}, a name that ckprof uses itself")
     prefix = UserProblem._attribute_prefix
     fields = [(prefix + name, object, _field(name, value)) for name, value in defaults.items()]

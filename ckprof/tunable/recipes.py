@@ -1,6 +1,7 @@
 """A user's functions, which ask by their parameters' names for the values that they need."""
 
 import inspect
+import sysconfig
 import traceback
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -8,13 +9,16 @@ from typing import Any
 
 from ckprof.core.errors import UsageError, suggest
 
-_PACKAGE = str(Path(__file__).parents[1])
+_PACKAGE = f"{Path(__file__).parents[1]}/"
+_LIBRARIES = tuple(f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "purelib", "platlib"))
 
 
 class Recipe:
     """A function, or a plain value."""
 
     def __init__(self, what: str, given: Any) -> None:
+        if given is ...:
+            raise UsageError(f"{what} is still to be filled in")
         self.what, self._given = what, given
         self._parameters = (
             list(inspect.signature(given).parameters.values()) if callable(given) else []
@@ -45,7 +49,7 @@ class Recipe:
 def described(error: BaseException) -> str:
     """With the outermost line of the user's own code."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = (f for f in frames if not f.filename.startswith((_PACKAGE, "<frozen")))
+    own = (f for f in frames if not f.filename.startswith((_PACKAGE, *_LIBRARIES, "<frozen")))
     place = next((f"{frame.filename}:{frame.lineno}: " for frame in own), "")
     kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
     return f"{place}{kind}{error}"

@@ -1,6 +1,6 @@
 """C++ that refuses arguments which a user's kernel would read as something else."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _INTEGERS = {DType.INT32: 5, DType.INT64: 6}
 _SIGNATURE = """#line 1 "arguments"
 template <class ckprof_t> constexpr int ckprof_kind = sizeof(ckprof_t);
 template <class ckprof_t> constexpr int ckprof_kind<ckprof_t*> = 0;
+template <class ckprof_t> constexpr int ckprof_kind<const ckprof_t&> = ckprof_kind<ckprof_t>;
 template <> constexpr int ckprof_kind<float> = -4;
 template <> constexpr int ckprof_kind<double> = -8;
 template <class ckprof_t> constexpr int ckprof_pointee = 0;
@@ -31,26 +32,31 @@ template <> constexpr int ckprof_pointee<__nv_bfloat16*> = 4;
 template <> constexpr int ckprof_pointee<int*> = 5;
 template <> constexpr int ckprof_pointee<long*> = 6;
 template <> constexpr int ckprof_pointee<long long*> = 6;
-template <class> struct ckprof_signature;
-template <class... ckprof_t> struct ckprof_signature<void (*)(ckprof_t...)> {
+template <class... ckprof_t> struct ckprof_signature {
   static constexpr int ckprof_count = sizeof...(ckprof_t);
   static constexpr int ckprof_kinds[] = {ckprof_kind<ckprof_t>..., 0};
   static constexpr int ckprof_pointees[] = {ckprof_pointee<ckprof_t>..., 0};
 };
+template <class ckprof_r, class... ckprof_t>
+__device__ ckprof_signature<ckprof_t...> ckprof_signature_of(ckprof_r (*)(ckprof_t...));
 """
 
 
 def signature_check(
-    entry: str, arguments: Mapping[str, Argument], tensors: Iterable[Tensor]
+    entry: str, arguments: Sequence[tuple[str, Argument]], tensors: Iterable[Tensor]
 ) -> str:
-    of, count = f"ckprof_signature<decltype(&{entry})>", len(arguments)
+    of, count = f"decltype(ckprof_signature_of(&{entry}))", len(arguments)
     dtypes = {tensor.name: tensor.dtype for tensor in tensors}
-    checks = [(f"{of}::ckprof_count == {count}", f"the kernel does not take {count} arguments")]
-    for place, (name, value) in enumerate(arguments.items()):
+    checks = [(f"{of}::ckprof_count == {count}", f"it does not take {count} arguments")]
+    for place, (name, value) in enumerate(arguments):
         kind = f"{of}::ckprof_kinds[{place}]"
-        if isinstance(value, np.generic):
+        if isinstance(value, np.void):
+            fits, what = f"{kind} == {value.itemsize}", f"a struct of {value.itemsize} bytes"
+        elif isinstance(value, np.generic):
             fits = f"{kind} == {-value.itemsize if value.dtype in ('f4', 'f8') else value.itemsize}"
             what = f"{value.dtype}: a NumPy scalar, such as numpy.int64({name}), sets its type"
+        elif name not in dtypes:
+            fits, what = f"{kind} == 0", "a null pointer"
         else:
             pointee = f"{of}::ckprof_pointees[{place}]"
             fits = f"({kind} == 0 && !({_misreadings(dtypes[name])} >> {pointee} & 1))"

@@ -2,51 +2,52 @@
 
 import inspect
 import keyword
-import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from ckprof import ops
 from ckprof.core.errors import UsageError
-from ckprof.core.instance import Instance
 from ckprof.core.op import Op
-from ckprof.core.plan import Kernel, KernelLaunch, Plan
-from ckprof.core.space import MAX_LISTED, Space, name_of
-from ckprof.core.target import Target
+from ckprof.core.plan import Kernel
+from ckprof.core.space import MAX_LISTED, Space
 from ckprof.ops.copy import COPY
 from ckprof.tunable.arguments import check_tolerance
+from ckprof.tunable.baselines import baseline
+from ckprof.tunable.configuration import PLACEHOLDER, Configuration, Program
+from ckprof.tunable.functions import only_kernel
+from ckprof.tunable.launches import Launch
 from ckprof.tunable.problem import Description, UserProblem, problem_type
 from ckprof.tunable.recipes import Recipe
-from ckprof.tunable.signature import signature_check
+
+_Path: TypeAlias = str | os.PathLike[str]
 
 _MAX_VALUES = 100_000  # of one parameter
-_ENTRY = re.compile(r"__global__(?:__launch_bounds__\s*\([^{;]*?\)\s|[^({;])*?\b(?!__)(\w+)\s*\(")
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_COMPILERS = ("auto", "nvrtc", "nvcc")
 
 
 class Tunable:
     """A CUDA kernel, its parameter space, and the NumPy function that says what is right.
 
     Each function takes, by name, whichever of the problem's fields and the parameters it needs.
-    `arguments` takes fields alone, and `reference` takes the inputs too, as float64 or int64.
-    Parameters are macros, except those that `entry` names in braces, as in "sum<{THREADS}>".
+    `reference` and `baselines` take the inputs too. Parameters are macros, except those of
+    `runtime`, and those that an entry names in braces, as in "sum<{THREADS}>".
+    What runs is one kernel (`grid` and `block`), several (`launches`), or a launcher (`host`).
     """
 
     def __init__(
         self,
-        source: str | os.PathLike[str],
+        source: _Path,
         *,
         arguments: Callable[..., Mapping[str, Any]] | Mapping[str, Any],
-        grid: Any,
-        block: Any,
+        grid: Any = None,
+        block: Any = None,
         reference: Callable[..., Any],
         problem: Mapping[str, int | float | bool | str] | None = None,
         params: Mapping[str, Iterable[int | float | bool | str]] | None = None,
@@ -58,72 +59,81 @@ class Tunable:
         bytes: Callable[..., int] | int | None = None,
         tolerance: float | None = None,
         name: str | None = None,
+        cluster: Callable[..., int] | int = 1,
+        launches: Callable[..., Sequence[Launch]] | Sequence[Launch] | None = None,
+        host: str | None = None,
+        runtime: str | Iterable[str] = (),
+        compiler: str = "auto",
+        include_dirs: _Path | Iterable[_Path] = (),
+        options: str | Iterable[str] = (),
+        baselines: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         # A relative path starts from the file that names it; in a notebook, from where that runs.
         caller = Path(inspect.stack(0)[1].frame.f_globals.get("__file__", "notebook"))
-        self.source = (caller.parent / Path(source).expanduser()).resolve()
+        self.source, *folders = (
+            (caller.parent / Path(path).expanduser()).resolve()
+            for path in (source, *_listed(include_dirs))
+        )
         self.name = ops.spelt(name or self.source.stem)
         self._defaults = dict(problem or {})
         self._axes = {key: _axis(key, values) for key, values in (params or {}).items()}
-        self.entry = entry or self._only_entry()
-        self.tolerance = tolerance
-        self.arguments, self.flops = Recipe("`arguments`", arguments), Recipe("`flops`", flops)
-        self.grid, self.block = Recipe("`grid`", grid), Recipe("`block`", block)
-        self.reference, self.bytes = Recipe("`reference`", reference), Recipe("`bytes`", bytes)
-        self.defines = Recipe("`defines`", defines or {})
-        self.shared_bytes = Recipe("`shared_bytes`", shared_bytes)
-        rules = [constraints] if callable(constraints) else constraints
-        self._constraints = [Recipe(f"constraint {i}", rule) for i, rule in enumerate(rules, 1)]
-        self._check()
+        self._check_names(_listed(runtime))
+        check_tolerance(tolerance)
+        self.tolerance, names = tolerance, [*self._defaults, *self._axes]
+        self.arguments = _recipe("arguments", arguments, names)
+        self.flops = _recipe("flops", flops, self._defaults)
+        self.bytes = _recipe("bytes", bytes, self._defaults)
+        self.reference = Recipe("`reference`", reference)
+        self._baselines = tuple(baseline(*each) for each in (baselines or {}).items())
+        is_single = grid is not None or block is not None or entry is not None
+        if is_single + (launches is not None) + (host is not None) != 1 or (
+            is_single and (grid is None or block is None)
+        ):
+            raise UsageError("give `grid` and `block`, or else `launches`, or else `host`")
+        self.entry = (entry or only_kernel(self.source)) if is_single else host or ""
+        if unknown := min(set(PLACEHOLDER.findall(self.entry)).difference(names), default=""):
+            raise UsageError(f"`entry` asks for {unknown!r}, which is no field or parameter")
+        fields = {"entry": self.entry, "grid": grid, "block": block}
+        fields |= {"shared_bytes": shared_bytes, "cluster": cluster}
+        single = {key: _recipe(key, given, names) for key, given in fields.items()}
+        rules = [Recipe(f"constraint {i}", rule) for i, rule in enumerate(_listed(constraints), 1)]
+        legality = [rule for rule in rules if set(rule.needs(names)) <= self._axes.keys()]
+        self._program = Program(
+            _kernel(self.source, compiler, folders, options, is_launcher=host is not None),
+            single if launches is None else _recipe("launches", launches, names),
+            _recipe("defines", defines or {}, names),
+            frozenset(_listed(runtime)),
+            legality,
+            [rule for rule in rules if rule not in legality],
+        )
 
-    def _only_entry(self) -> str:
-        try:
-            text = self.source.read_text("utf-8-sig", errors="replace")
-        except OSError as error:
-            raise UsageError(f"cannot read {self.source}: {error.strerror}") from None
-        found = set(_ENTRY.findall(re.sub(r"(?s)//[^\n]*|/\*.*?\*/", "", text)))
-        if len(found) != 1:
-            raise UsageError(
-                f"{self.source.name} has {len(found)} __global__ functions as UTF-8 text; "
-                "name the one to tune as `entry`"
-            )
-        return str(found.pop())
-
-    def _check(self) -> None:
+    def _check_names(self, runtime: Iterable[str]) -> None:
         names = [*self._defaults, *self._axes]
         for name in names:
             is_word = re.fullmatch(r"[A-Za-z]\w*", str(name), re.ASCII)
             if not is_word or keyword.iskeyword(name) or names.count(name) > 1:
                 raise UsageError(f"{name!r} cannot name a field or a parameter, or names both")
-        if name := min(set(_PLACEHOLDER.findall(self.entry)).difference(names), default=""):
-            raise UsageError(f"`entry` asks for {name!r}, which is no field or parameter")
+        if unknown := [name for name in runtime if name not in self._axes]:
+            raise UsageError(f"`runtime` has {unknown[0]!r}, which is no parameter")
         if self.name in ops.RESERVED:
             raise UsageError(f"ckprof has an op called {self.name!r}; give this one a `name`")
-        check_tolerance(self.tolerance)
-        self.arguments.needs(self._defaults)
-        self.flops.needs(self._defaults)
-        self.bytes.needs(self._defaults)
-        for recipe in self.grid, self.block, self.defines, self.shared_bytes:
-            recipe.needs(names)
-        # A rule on parameters alone shapes the space; others decide what supports a problem.
-        self.legality = [r for r in self._constraints if set(r.needs(names)) <= self._axes.keys()]
-        self.support = [rule for rule in self._constraints if rule not in self.legality]
 
     @cached_property
     def op(self) -> Op[UserProblem]:
-        space = Space(self._axes, lambda params: Configuration(tuple(params.items()), self))
+        space = Space(self._axes, lambda each: Configuration(tuple(each.items()), self._program))
         instances = space.instances() if space.size <= MAX_LISTED else ()
         if space.size <= MAX_LISTED and not instances:
             raise UsageError("the constraints leave no combination of the parameters")
+        first = instances[0].params if instances else {k: v[0] for k, v in self._axes.items()}
         recipes = self.arguments, self.flops, self.bytes, self.reference
-        description = Description(*recipes, self.tolerance, self.keeps_instances)
+        description = Description(*recipes, self.tolerance, first, self.keeps_instances)
         problem = problem_type(description, self._defaults)
-        baselines = () if problem().flops else (COPY,)
+        baselines = self._baselines + (() if problem().flops else (COPY,))
         example = " ".join(problem().flags())
         return Op(self.name, example, problem, instances, ({},), baselines, space)
 
     def keeps_instances(self, problem: UserProblem, smaller: UserProblem) -> bool:
-        if self.support and not self.op.instances:
+        if self._program.support and not self.op.instances:
             return False
         instances = cast(tuple[Configuration, ...], self.op.instances)
         supporters = (i for i in instances if not i.failed_rule(problem))
@@ -132,6 +142,39 @@ class Tunable:
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs no list of instances."""
         return {name: value for name, value in vars(self).items() if name != "op"}
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if callable(given) or isinstance(given, str | os.PathLike) else list(given)
+
+
+def _recipe(argument: str, given: Any, available: Iterable[str]) -> Recipe:
+    recipe = Recipe(f"`{argument}`", given)
+    recipe.needs(list(available))
+    return recipe
+
+
+def _kernel(
+    source: Path, compiler: str, folders: Sequence[Path], options: Any, *, is_launcher: bool
+) -> Kernel:
+    words = tuple(options.split() if isinstance(options, str) else map(str, options))
+    if compiler not in _COMPILERS or (is_launcher and compiler == "nvrtc"):
+        raise UsageError(f"`compiler` is auto, nvcc or, without `host`, nvrtc; not {compiler!r}")
+    if missing := [folder for folder in folders if not folder.is_dir()]:
+        raise UsageError(f"`include_dirs` has {missing[0]}, which is no folder")
+    if any(word.startswith(("-I", "--include-path", "-isystem")) for word in words):
+        raise UsageError(
+            "give folders of headers as `include_dirs`, so that the cache follows them"
+        )
+    return Kernel(
+        source,
+        "",
+        foreign=True,
+        compiler="nvcc" if is_launcher else compiler,
+        include_dirs=tuple(folders),
+        options=words,
+        is_launcher=is_launcher,
+    )
 
 
 def _axis(name: str, values: Iterable[Any]) -> list[Any]:
@@ -145,57 +188,3 @@ def _axis(name: str, values: Iterable[Any]) -> list[Any]:
         ):
             raise UsageError(f"the parameter {name} cannot be {value!r}: use numbers or C names")
     return list({str(value): value for value in axis}.values())
-
-
-@dataclass(frozen=True)
-class Configuration(Instance[UserProblem]):
-    family = "user"
-    values: tuple[tuple[str, Any], ...]
-    kernel: Tunable = field(compare=False)
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return dict(self.values)
-
-    @property
-    def name(self) -> str:
-        return name_of(self.params)
-
-    @property
-    def is_legal(self) -> bool:
-        return all(rule(self.params) for rule in self.kernel.legality)
-
-    def unsupported(self, problem: UserProblem, target: Target) -> str | None:
-        rule = self.failed_rule(problem)
-        return f"{rule.what} fails" if rule else None
-
-    def failed_rule(self, problem: UserProblem) -> Recipe | None:
-        known = problem.values() | self.params
-        return next((rule for rule in self.kernel.support if not rule(known)), None)
-
-    def plan(self, problem: UserProblem, target: Target) -> Plan:
-        spec, known = self.kernel, problem.values() | self.params
-        entry = _PLACEHOLDER.sub(lambda found: _in_c(known[found[1]]), spec.entry)
-        macros = {name: value for name, value in self.values if f"{{{name}}}" not in spec.entry}
-        defines = tuple((k, _in_c(v)) for k, v in (macros | dict(spec.defines(known))).items())
-        check = signature_check(entry, problem.arguments, problem.tensors())
-        kernel = Kernel(spec.source, entry, defines, foreign=True, suffix=check)
-        grid, block = _extents(spec.grid, known), _extents(spec.block, known)
-        shared_bytes, *_ = _extents(spec.shared_bytes, known)
-        arguments = tuple(problem.arguments.values())
-        return Plan((KernelLaunch(kernel, grid, block, arguments, shared_bytes),))
-
-
-def _in_c(value: object) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
-
-
-def _extents(recipe: Recipe, known: Mapping[str, Any]) -> tuple[int, ...]:
-    given = recipe(known)
-    try:
-        extents = tuple(map(operator.index, given if isinstance(given, list | tuple) else [given]))
-    except TypeError:
-        extents = ()
-    if not 1 <= len(extents) <= 3 or min(extents) < 0:
-        raise UsageError(f"{recipe.what} gives {given!r}, not whole numbers; see ckprof.ceil_div")
-    return extents

@@ -13,12 +13,12 @@ from cupy.cuda import runtime
 from ckprof import compilers
 from ckprof.backends.arguments import Arguments
 from ckprof.backends.base import Backend, Memory, Timer
-from ckprof.backends.cuda import driver
+from ckprof.backends.cuda import driver, launchers
 from ckprof.backends.cuda.timer import GraphTimer
-from ckprof.compilers import nvrtc
+from ckprof.compilers import auto, nvrtc
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, MachineError, Status
-from ckprof.core.plan import Call, Kernel, KernelLaunch
+from ckprof.core.plan import Call, Kernel, KernelLaunch, LauncherCall
 from ckprof.core.target import Machine
 from ckprof.core.tensor import Tensor
 
@@ -46,7 +46,7 @@ class Cuda(Backend):
 
     def machine(self) -> Machine:
         driver.require_release_of(nvrtc.version())
-        versions = {"driver": driver.version(), "nvrtc": nvrtc.version(), "cupy": cupy.__version__}
+        versions = {"driver": driver.version(), **auto.versions(), "cupy": cupy.__version__}
         return Machine("cuda", self.target, versions, driver.uuid(self._index))
 
     def attach_thread(self) -> None:
@@ -104,6 +104,9 @@ class Cuda(Backend):
                 start(arguments.at(addresses), stream)
 
         return call
+
+    def _host_launcher(self, step: LauncherCall, binary: Binary) -> Call:
+        return launchers.bind(step, binary.library)
 
     def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
         current = runtime.getDevice()

@@ -7,8 +7,10 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import runtime
 
 from ckprof.backends.base import Backend, Work
+from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Kernel, KernelLaunch, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -20,19 +22,23 @@ class GraphTimer:
         self._backend, self._stream = backend, stream
         self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
 
-    def capture(self, work: Sequence[Work]) -> Work:
-        self._stream.begin_capture()
+    def capture(self, work: Sequence[Work], *, strict: bool = False) -> Work:
+        mode = runtime.streamCaptureModeThreadLocal if strict else runtime.streamCaptureModeRelaxed
+        self._stream.begin_capture(mode)
         try:
-            for queue in work:
-                queue()
-        finally:
-            graph = self._stream.end_capture()
+            try:
+                for queue in work:
+                    queue()
+            finally:
+                graph = self._stream.end_capture()
+        except runtime.CUDARuntimeError as error:
+            raise InstanceError(Status.UNSUPPORTED, f"no graph can hold it: {error}") from None
         graph.upload(self._stream)
         return partial(graph.launch, self._stream)
 
-    def seconds(self, work: Sequence[Work], *, flush: bool = False) -> float:
+    def seconds(self, work: Sequence[Work], *, flush: bool = False, waits: bool = False) -> float:
         released, block = self._blocker
-        released[0] = 0
+        released[0] = waits
         if flush:
             self._flush()
         block()

@@ -18,7 +18,7 @@ import psutil
 from ckprof import compilers
 from ckprof.backends.arguments import Arguments, Encoder
 from ckprof.backends.base import Backend, Memory
-from ckprof.compilers import host, nvrtc
+from ckprof.compilers import auto, host
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Call, Kernel, KernelLaunch, TensorMap, round_up
@@ -42,7 +42,7 @@ class Emulator(Backend):
         self._runtime_build = ThreadPoolExecutor(1).submit(host.build_runtime, _RUNTIME)
 
     def machine(self) -> Machine:
-        versions = {"nvrtc": nvrtc.version(), "host_compiler": host.version()}
+        versions = {**auto.versions(), "host_compiler": host.version()}
         return Machine("emulator", self.target, versions)
 
     def attach_thread(self) -> None:
@@ -51,8 +51,11 @@ class Emulator(Backend):
     def build(self, kernel: Kernel) -> Binary:
         """For the modelled GPU too, which gives its registers and limits."""
         binary = compilers.build(kernel, self.target.arch)
+        if kernel.is_launcher:
+            return binary
+        arch = self.target.arch if kernel.foreign else ""  # ours never ask for __CUDA_ARCH__
         try:
-            library = compilers.build(replace(kernel, compiler="host"), "").library
+            library = compilers.build(replace(kernel, compiler="host"), arch).library
         except InstanceError as error:
             if error.status is not Status.UNSUPPORTED:
                 raise

@@ -1,7 +1,7 @@
 // Poisons, compares and guards tensors of any type, where they lie. checker.py is its host half.
 #include "packed.cuh"
 
-enum class Format : int { EXACT, F16, BF16, F32, F64, E4M3, E5M2, U8, I8, I16, I32, I64 };
+enum class Format : int { EXACT, F16, BF16, F32, F64, E4M3, E5M2, U8, U16, U32, U64, I8, I16, I32, I64 };
 
 struct Storage {
   u8* first;
@@ -61,7 +61,7 @@ DEVICE void merge(Finding* all, const Finding& mine) {
 }
 
 DEVICE double value_at(const Piece& piece, const void* values, i64 i) {
-  const bool is_wide = piece.format == Format::F64 || piece.format == Format::I64;
+  const bool is_wide = piece.format == Format::F64 || piece.format == Format::U64 || piece.format == Format::I64;
   return is_wide ? static_cast<const double*>(values)[i] : static_cast<const float*>(values)[i];
 }
 
@@ -76,6 +76,9 @@ DEVICE double widened(const u8* element, Format format) {
     case Format::E4M3: return load_float(as<e4m3>(element));
     case Format::E5M2: return load_float(as<e5m2>(element));
     case Format::U8: return *element;
+    case Format::U16: return *as<u16>(element);
+    case Format::U32: return *as<u32>(element);
+    case Format::U64: return *as<u64>(element);
     case Format::I8: return *as<i8>(element);
     case Format::I16: return *as<short>(element);
     case Format::I32: return *as<int>(element);
@@ -116,8 +119,8 @@ extern "C" __global__ void poison(const Storage storage, const Piece piece) {
     }
     const double expected = value_at(piece, piece.values, i);
     u64 bits = expected == expected ? ~0ull : 0;  // NaN, unless that is expected
-    if (piece.format == Format::U8) bits = expected < 128 ? 255 : 0;
-    if (piece.format > Format::U8) bits = (1ull << (8 * bytes - 1)) - (expected < 0);  // the farther end
+    if (piece.format >= Format::U8) bits = expected < piece.largest / 2 ? ~0ull : 0;
+    if (piece.format >= Format::I8) bits = (1ull << (8 * bytes - 1)) - (expected < 0);  // the farther end
     if (bytes == 1) *element = bits;
     else if (bytes == 2) *reinterpret_cast<u16*>(element) = bits;
     else if (bytes == 4) *reinterpret_cast<u32*>(element) = bits;

@@ -19,7 +19,8 @@ KERNELS = {
     entry: Kernel(Path(__file__).with_suffix(".cu"), entry, trusted=True)
     for entry in ("poison", "compare", "find_changes")
 }
-_FORMATS = "exact fp16 bf16 fp32 fp64 e4m3 e5m2 uint8 int8 int16 int32 int64".split()  # noqa: SIM905
+_FORMATS = ["exact", "fp16", "bf16", "fp32", "fp64", "e4m3", "e5m2"]
+_FORMATS += (f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64))
 _FINDING = np.dtype(
     [("count", "u8"), ("worst", "u8"), ("inverted_least", "u8", 3), ("most", "u8", 3)]
 )

@@ -1,0 +1,43 @@
+"""NVRTC, which is quick; and nvcc for a file whose host code or headers NVRTC cannot take."""
+
+import re
+from contextlib import suppress
+
+from ckprof.compilers import nvcc, nvrtc
+from ckprof.compilers.base import Binary
+from ckprof.core.errors import InstanceError, MachineError, Status
+from ckprof.core.plan import Kernel
+
+_HOST_CODE = re.compile(
+    r"open source file|execution space|memory space|__host__|host function|is undefined"
+    r'|has no member|name followed by "::"|namespace name|#error|unrecognized option|INVALID_OPTION'
+)
+
+
+def versions() -> dict[str, str]:
+    found = {"nvrtc": nvrtc.version()}
+    with suppress(MachineError):
+        found["nvcc"] = nvcc.version()
+    return found
+
+
+def version() -> str:
+    return " ".join(versions().values())
+
+
+def inputs(kernel: Kernel) -> list[str]:
+    return [*nvrtc.inputs(kernel), *nvcc.inputs(kernel)]
+
+
+def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
+    try:
+        return nvrtc.compile(kernel, arch, line_info=line_info)
+    except InstanceError as error:
+        if error.status is not Status.COMPILE_ERROR or not _HOST_CODE.search(str(error)):
+            raise
+        refusal = str(error)
+    try:
+        return nvcc.compile(kernel, arch, line_info=line_info)
+    except MachineError as absence:
+        reason = f"{refusal}\nHost code and the host's headers need nvcc, but {absence}"
+        raise InstanceError(Status.COMPILE_ERROR, reason) from None

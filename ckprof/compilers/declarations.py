@@ -1,0 +1,92 @@
+"""Cuts C++ into its top-level declarations, by brackets alone, to set host code aside."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_RAW_STRING = r'R"(?P<tag>\w*)\((?s:.*?)\)(?P=tag)"'
+LITERAL = "|".join([_RAW_STRING, r'"(?:\\.|[^"\\\n])*"', r"'(?:\\[^'\n]*|\\'|[^'\\\n])'"])
+
+_TOKEN = re.compile(rf"^[ \t]*#.*|{LITERAL}|\w+|::|\S", re.MULTILINE)
+_SCOPE = re.compile(r'(inline )?namespace\b[\w :]*|extern "C(\+\+)?"')
+_ATTRIBUTE = re.compile(r"__\w+__|alignas|decltype|__declspec|noexcept")
+_TYPE_WORDS = ("struct", "class", "union")
+
+
+class Declaration(NamedTuple):
+    start: int
+    end: int
+    head: list[str]  # its tokens outside all brackets, and the outermost opening ones
+    words: set[str]  # all its tokens
+
+    @property
+    def is_function(self) -> bool:
+        return "(" in self.head and self.head[-1] == "{"
+
+    @property
+    def names(self) -> set[str]:
+        """Those that it may declare. More than it does only keeps more."""
+        head = self.head
+        if "enum" in head:
+            return self.words - {"enum", "class", "typedef", "int", "unsigned"}
+        pairs = list(zip(head, [*head[1:], ";"], strict=True))
+        if self.is_function:
+            return {next((word for word, after in pairs if after == "("), "")}
+        named = {after for word, after in pairs if word in _TYPE_WORDS}
+        return named | {word for word, after in pairs if after in "=;,[({"}
+
+
+def declarations(text: str) -> Iterator[Declaration]:
+    """`text` has no comments. What namespaces hold counts as top-level."""
+    head: list[str] = []
+    words: set[str] = set()
+    start, depth, angles = -1, 0, 0
+    for found in _TOKEN.finditer(text):
+        token = found[0]
+        if token.lstrip().startswith("#") or (start < 0 and token in "};"):
+            continue
+        start = found.start() if start < 0 else start
+        words.add(token)
+        if not depth and (angles or (token == "<" and head[-1:] == ["template"])):
+            angles += (token == "<") - (token == ">")  # a template's parameters declare nothing
+        elif not depth and token == "(" and head and _ATTRIBUTE.fullmatch(head[-1]):
+            pass
+        elif not depth:
+            head.append(token)
+        depth += (token in "({[") - (token in ")}]")
+        declaration = Declaration(start, found.end(), head, words)
+        opens_scope = token == "{" and depth == 1 and _SCOPE.fullmatch(" ".join(head[:-1]))
+        ends = token == ";" or (token == "}" and declaration.is_function and _has_body(head))
+        if opens_scope or (ends and not depth):
+            if not opens_scope:
+                yield declaration
+            head, words, start, depth, angles = [], set(), -1, 0, 0
+
+
+def _has_body(head: list[str]) -> bool:
+    """A variable's initialiser, such as a lambda, goes on to a semicolon."""
+    return "operator" in head or "=" not in head
+
+
+def device_code(text: str, roots: str) -> str:
+    """Preprocessed text with only the declarations that the names in `roots` reach."""
+    waiting, reached = list(declarations(text)), set(re.findall(r"\w+", roots))
+    while found := [each for each in waiting if _is_needed(each, reached)]:
+        reached.update(word for each in found for word in each.words if word.isidentifier())
+        starts = {each.start for each in found}
+        waiting = [each for each in waiting if each.start not in starts]
+    pieces, end = list[str](), 0
+    for each in waiting:  # its lines and their markers stay, so that messages keep their places
+        pieces += text[end : each.start], re.sub(r"(?m)^(?!#).+", "", text[each.start : each.end])
+        end = each.end
+    return "".join([*pieces, text[end:]])
+
+
+def _is_needed(declaration: Declaration, reached: set[str]) -> bool:
+    head = declaration.head
+    on_device = not {"__device__", "__global__", "constexpr"}.isdisjoint(head)
+    if declaration.is_function and not on_device:
+        return False
+    if head[:2] == ["using", "namespace"] or ("operator" in head and on_device):
+        return True
+    return not declaration.names.isdisjoint(reached)

@@ -1,0 +1,7 @@
+// What nvcc gives every file unasked.
+#include <limits.h>
+#include <math.h>
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+namespace std {}

@@ -1,0 +1,86 @@
+"""A user's whole file, by nvcc from NVIDIA's wheels or a toolkit.
+
+A kernel becomes a cubin, as under NVRTC. A host launcher becomes a shared library.
+"""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from ckprof.compilers.base import Binary
+from ckprof.compilers.reports import binary_of, failure
+from ckprof.compilers.sources import include_options, unit_inputs, unit_text
+from ckprof.core.errors import MachineError
+from ckprof.core.plan import Kernel
+
+_OPTIONS = ("-std=c++17", "-O3", "--expt-relaxed-constexpr", "--extended-lambda", "-w")
+_LAUNCHER_OPTIONS = (
+    *("-shared", "--default-stream=per-thread"),  # a stream that a graph can capture
+    # What the launcher does not reach is dropped, and so needs none of its libraries.
+    "-Xcompiler=-fPIC,-fvisibility=hidden,-ffunction-sections,-fdata-sections,-U_FORTIFY_SOURCE",
+    "-Xlinker=--gc-sections,--no-undefined,--wrap=exit,--wrap=abort,--wrap=__assert_fail",
+)
+_LAUNCHER = Path(__file__).with_name("launcher.cu")
+# The PTX then says which symbol the entry's C++ name stands for.
+_ENTRY = '#line 1 "entry"\n__device__ const void* ckprof_entry = (const void*){};\n'
+
+
+@cache
+def _program() -> Path:
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if found := find_nvidia_binary_utility("nvcc") or shutil.which("nvcc"):
+        return Path(found).resolve()
+    raise MachineError("nvcc is not installed; pip install 'ckprof[nvcc]'")
+
+
+@cache
+def version() -> str:
+    banner = subprocess.run([_program(), "--version"], capture_output=True, check=False).stdout
+    if found := re.search(rb", V([\d.]+)", banner):
+        return found[1].decode()
+    raise MachineError(f"{_program()} does not run; pip install 'ckprof[nvcc]'")
+
+
+def inputs(kernel: Kernel) -> list[str]:
+    return [*_OPTIONS, *_LAUNCHER_OPTIONS, _ending(kernel), *unit_inputs(kernel)]
+
+
+def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
+    options = [*_OPTIONS, f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"]
+    options += (*["-lineinfo"] * line_info, *include_options(kernel), *_linked(kernel))
+    options += _LAUNCHER_OPTIONS if kernel.is_launcher else ("-cubin", "-Xptxas=-v", "--keep")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "unit.cu").write_text(unit_text(kernel) + _ending(kernel), "utf-8")
+        command = [str(_program()), "unit.cu", "-o", "binary", *options]
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        log = (done.stdout + done.stderr).decode(errors="replace").strip()
+        if done.returncode:
+            raise failure(kernel, log.replace('"unit.cu"', kernel.source.name))
+        content = Path(folder, "binary").read_bytes()
+        if kernel.is_launcher:
+            return Binary(library=content)
+        ptx = Path(folder, "unit.ptx").read_bytes()
+    symbol = next(iter(re.findall(rb"ckprof_entry = (\w+)", ptx)), b"?").decode()
+    return binary_of(kernel, symbol, content, ptx, log)
+
+
+def _ending(kernel: Kernel) -> str:
+    if not kernel.is_launcher:
+        return _ENTRY.format(kernel.entry)
+    undefined = "".join(f"#undef {name}\n" for name, _ in kernel.defines)
+    entry = f'#line 1 "entry"\nstatic constexpr auto ckprof_launcher = &{kernel.entry};\n'
+    return entry + undefined + _LAUNCHER.read_text("utf-8")
+
+
+def _linked(kernel: Kernel) -> Iterator[str]:
+    """A wheel has its libraries in a folder that nvcc does not search, under versioned names."""
+    folder = _program().parents[1] / "lib"
+    yield f"-L{folder}"
+    for option in kernel.options:
+        versioned = folder.glob(f"lib{option[2:]}.so.*") if re.fullmatch(r"-l\w+", option) else ()
+        yield next((f"-l:{path.name}" for path in versioned), option)

@@ -1,0 +1,79 @@
+"""A user's baselines: functions of the inputs, as CuPy arrays or else as PyTorch tensors."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from ckprof.core.errors import InstanceError, Status, UsageError
+from ckprof.core.op import Baseline, Variant
+from ckprof.core.plan import HostCall, Plan
+from ckprof.core.target import Target
+from ckprof.core.tensor import Tensor
+from ckprof.ops.pytorch import torch_variants
+from ckprof.tunable.problem import UserProblem
+from ckprof.tunable.recipes import Recipe
+
+
+def baseline(name: str, function: Callable[..., Any]) -> Baseline[UserProblem]:
+    if not (isinstance(name, str) and callable(function)) or name == "copy":
+        raise UsageError(f"`baselines` takes functions, by names other than copy; not {name!r}")
+    recipe = Recipe(f"the baseline {name}", function)
+    if _uses_cupy(function):
+        return Baseline(name, partial(_cupy_variants, recipe))
+    return Baseline(name, partial(torch_variants, partial(_formula, recipe), False))
+
+
+def _uses_cupy(function: Callable[..., Any]) -> bool:
+    used: list[Any] = [function]
+    if inspect.isfunction(function):
+        closure = inspect.getclosurevars(function)
+        used += (*closure.nonlocals.values(), *closure.globals.values())
+    homes = (x.__name__ if inspect.ismodule(x) else getattr(x, "__module__", "") for x in used)
+    return any(str(home).startswith("cupy") for home in homes)
+
+
+def _formula(
+    recipe: Recipe, problem: UserProblem, _library: Any, inputs: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    return problem.outputs_by(recipe, inputs)
+
+
+def _cupy_variants(recipe: Recipe, problem: UserProblem, target: Target) -> Sequence[Variant]:
+    if target.emulated:
+        raise InstanceError(Status.UNSUPPORTED, "CuPy's kernels need a GPU")
+    import cupy
+
+    tensors = problem.tensors()
+    outputs: dict[int, Mapping[str, Any]] = {}  # kept for each set, so that they rotate
+    pool = cupy.cuda.MemoryPool()  # of its own, since a graph goes on using what it has freed
+
+    def view(tensor: Tensor, at: Mapping[str, int]) -> Any:
+        dtype, shape, strides = tensor.view
+        memory = cupy.cuda.UnownedMemory(at[tensor.name], tensor.span_bytes, None)
+        in_bytes = [stride * dtype.size for stride in strides]
+        return cupy.ndarray(shape, dtype.numpy, cupy.cuda.MemoryPointer(memory, 0), in_bytes)
+
+    @contextmanager
+    def on(stream: int) -> Iterator[None]:
+        try:
+            with cupy.cuda.ExternalStream(stream), cupy.cuda.using_allocator(pool.malloc):
+                yield
+        except (UsageError, ValueError, TypeError, AttributeError) as error:
+            raise InstanceError(Status.UNSUPPORTED, str(error)) from None
+
+    def run(at: Mapping[str, int], stream: int) -> None:
+        with on(stream):
+            outputs[at[tensors[0].name]] = {}  # its memory serves again
+            inputs = {tensor.name: view(tensor, at) for tensor in tensors if tensor.is_read}
+            outputs[at[tensors[0].name]] = problem.outputs_by(recipe, inputs)
+
+    def collect(at: Mapping[str, int], stream: int) -> None:
+        with on(stream):
+            for tensor in (tensor for tensor in tensors if tensor.is_written):
+                given = outputs[at[tensors[0].name]][tensor.name]
+                view(tensor, at)[...] = given.reshape(tensor.view.shape)
+
+    plan = Plan((HostCall(run),), collect=(HostCall(collect),))
+    return [Variant(plan, {"version": cupy.__version__})]
