@@ -56,7 +56,7 @@ def test_commands(ckprof, checkout, line):
         words.append("--help")  # which still parses it
     elif words[0] == "sweep":
         words += ["--param-mask=4" if ".csv" in words[1] else "--param-mask=1", "--sample=1"]
-    elif words[0] not in ("list", "doctor", "compare", "report", "export"):
+    elif words[0] not in ("list", "doctor", "compare", "report", "export", "init"):
         words += ["--param-mask=1", "--sample=1"]
     done = ckprof("", *words)
     tunes_to_export = words[0] == "export" and not re.search("--from|--instance", line)

@@ -89,7 +89,7 @@ class ImmediateTimer:
     def capture(self, work):
         return lambda: [each() for each in work]
 
-    def seconds(self, work, *, flush=False):
+    def seconds(self, work, **_):
         for each in work:
             each()
         return 1e-5

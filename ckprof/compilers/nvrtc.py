@@ -68,7 +68,8 @@ def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
 def _toolkit_headers() -> list[str]:
     from cuda.pathfinder import find_nvidia_header_directory
 
-    return list(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl"))))
+    # A toolkit's nvcc has crt/, which the runtime's wheel alone lacks.
+    return list(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))))
 
 
 def _run(text: str, options: list[str], expression: str) -> tuple[bytes, bytes, str, str]:

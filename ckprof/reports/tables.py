@@ -10,6 +10,7 @@ from ckprof.core.task import Task
 from ckprof.reports.terminal import Column, Table, Terminal, figure, plural
 from ckprof.store.record_file import known_problem
 
+_USUAL_NAME = 39  # characters; the few longer ones may push their rows out
 _PASSED = {"full": "ok", "reduced": "reduced", "none": "unchecked"}
 _LOG_LINES = 12  # of a compiler's log, unless --verbose
 
@@ -209,9 +210,10 @@ class ProblemTable:
         columns = [Column("bit", len(str(tasks[-1].bit)), right=True), Column("problem")]
         if first.backend != "emulator" and any(task.settings.time for task in tasks):
             ops = {task.op.name: task.op for task in tasks}.values()
+            longest = max((len(i.name) for op in ops for i in op.instances), default=0)
             computes = any(task.problem.flops for task in tasks)
             columns += [
-                Column("best", max((len(i.name) for op in ops for i in op.instances), default=0)),
+                Column("best", min(longest, _USUAL_NAME)),
                 Column("time us", right=True),
                 Column("noise", right=True, spare=3),
             ]
