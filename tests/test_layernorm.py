@@ -114,3 +114,7 @@ def test_every_built_in_problem_has_four_instances(arch):
         op = ops.find(name)
         for sizes in op.builtin:
             assert sum(not e.reason for e in survey(op, op.problem(**sizes), Target.of(arch))) >= 4
+
+
+def test_a_row_of_one_element_is_beta_by_definition(ckprof):
+    assert ckprof("layernorm --m 1 --n 1 --sample 1 --strict --no-time").status == 0

@@ -53,7 +53,8 @@ class Layernorm(Problem):
             Tensor(name, self.weight_dtype or self.dtype, (self.n,), content=Content.PARAMETERS)
             for name in ("gamma", "beta")
         ]
-        tensors.append(rows("y", self.out_dtype or self.dtype, role=Role.OUTPUT))
+        is_beta = self.n == 1 and not self.rms
+        tensors.append(rows("y", self.out_dtype or self.dtype, role=Role.OUTPUT, trivial=is_beta))
         if self.write_sum:
             tensors.append(rows("s", self.dtype, role=Role.OUTPUT, trivial=not self.residual))
         if self.stats:
