@@ -81,9 +81,9 @@ def test_nvrtc_has_the_toolkits_headers_and_the_c_librarys_constants(run):
 
 @pytest.mark.parametrize("compiler", ["nvrtc", pytest.param("nvcc", marks=needs_nvcc)])
 def test_the_cache_follows_every_header(run, tmp_path, compiler):
-    (library := tmp_path / "my include" / "mylib").mkdir(parents=True)
+    (library := tmp_path / "my include, $HOME" / "mylib").mkdir(parents=True)
     (library / "ops.cuh").write_text("#pragma once\n#include <mylib/factor.cuh>\n")
-    (tmp_path / "beside.cuh").write_text("#define ZERO 0\n")
+    (tmp_path / "beside.cuh").write_text("// größe\r\n#define ZERO 0\r\n", "utf-8-sig")
     text = '#include "mylib/ops.cuh"\n#include <beside.cuh>\n'
     text += TWICE.replace("2 *", "ZERO + SIGN * FACTOR *")
     for factor, status in ("2", "ok"), ("3.0f", "wrong"):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ckprof.compilers.base import Binary
 from ckprof.compilers.reports import binary_of, failure
-from ckprof.compilers.sources import include_options, unit_inputs, unit_text
+from ckprof.compilers.sources import include_folders, unit_inputs, unit_text
 from ckprof.core.errors import MachineError
 from ckprof.core.plan import Kernel
 
@@ -52,14 +52,20 @@ def inputs(kernel: Kernel) -> list[str]:
 
 def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
     options = [*_OPTIONS, f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"]
-    options += (*["-lineinfo"] * line_info, *include_options(kernel), *_linked(kernel))
+    options += (*["-lineinfo"] * line_info, *_linked(kernel))
     options += _LAUNCHER_OPTIONS if kernel.is_launcher else ("-cubin", "-Xptxas=-v", "--keep")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "unit.cu").write_text(unit_text(kernel) + _ending(kernel), "utf-8")
+        # nvcc would split a folder's own name at commas, and hand it to a shell.
+        links = {f"ckprof_include{i}": path for i, path in enumerate(include_folders(kernel))}
+        for link, path in links.items():
+            Path(folder, link).symlink_to(path)
+            options.append(f"-I{link}")
         command = [str(_program()), "unit.cu", "-o", "binary", *options]
         done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
         log = (done.stdout + done.stderr).decode(errors="replace").strip()
         if done.returncode:
+            log = re.sub(r"ckprof_include\d+", lambda link: str(links.get(link[0])), log)
             raise failure(kernel, log.replace('"unit.cu"', kernel.source.name))
         content = Path(folder, "binary").read_bytes()
         if kernel.is_launcher:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ckprof.compilers.base import Binary
 from ckprof.compilers.reports import binary_of, failure
-from ckprof.compilers.sources import include_options, kernel_text, unit_inputs, unit_text
+from ckprof.compilers.sources import include_folders, kernel_text, unit_inputs
 from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.plan import Kernel
 
@@ -50,15 +50,12 @@ def inputs(kernel: Kernel) -> list[str]:
 
 def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
     options = [f"--gpu-architecture={arch}", *["-lineinfo"] * line_info]
+    options += _FOREIGN_OPTIONS if kernel.foreign else _OWN_OPTIONS
     if kernel.foreign:
-        options += (*_FOREIGN_OPTIONS, *include_options(kernel))
-        options += (f"-I{folder}" for folder in _toolkit_headers())
+        options += (f"-I{folder}" for folder in (*include_folders(kernel), *_toolkit_headers()))
         options += (option for option in kernel.options if not _FOR_THE_HOST.fullmatch(option))
-        request = unit_text(kernel), options, kernel.entry
-    else:
-        request = kernel_text(kernel), [*options, *_OWN_OPTIONS], ""
-    try:
-        cubin, ptx, log, mangled = _run(*request)
+    try:  # with its headers in its text, as NVRTC cannot read one that starts with a BOM
+        cubin, ptx, log, mangled = _run(kernel_text(kernel), options, kernel.entry * kernel.foreign)
     except InstanceError as error:
         raise failure(kernel, str(error)) from None
     return binary_of(kernel, mangled or kernel.entry, cubin, ptx, log)

@@ -25,7 +25,7 @@ def kernel_text(kernel: Kernel, twins: Path = INCLUDE) -> str:
 
 
 def unit_text(kernel: Kernel) -> str:
-    """A user's file with its `#include` lines as they are, for a compiler to follow."""
+    """A user's file with its `#include` lines as they are, for nvcc to follow."""
     text, _ = _with_headers(kernel.source, kernel.include_dirs)
     return f'{_defines(kernel)}#line 1 "{kernel.source.name}"\n{text}\n{kernel.suffix}'
 
@@ -35,8 +35,8 @@ def unit_inputs(kernel: Kernel) -> list[str]:
     return [*kernel.options, kernel.entry, unit_text(kernel), headers]
 
 
-def include_options(kernel: Kernel) -> list[str]:
-    return [f"-I{folder}" for folder in (kernel.source.parent, *kernel.include_dirs, INCLUDE)]
+def include_folders(kernel: Kernel) -> tuple[Path, ...]:
+    return kernel.source.parent, *kernel.include_dirs, INCLUDE
 
 
 def _defines(kernel: Kernel) -> str:

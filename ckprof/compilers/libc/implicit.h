@@ -3,5 +3,4 @@
 #include <math.h>
 typedef unsigned short ushort;
 typedef unsigned int uint;
-typedef unsigned long ulong;
 namespace std {}
