@@ -12,7 +12,7 @@ MAIN, SECOND, EXACT = "the main draw", "a second draw", "small integers"  # the 
 BUSY = "another process was using the GPU, so times may be too long; see nvidia-smi"
 
 _ABSENT_IF_EMPTY = {"checked_problem", "not_shortlisted", "case", "answer", "busy", "untested"}
-_ABSENT_IF_EMPTY |= {"warnings", "notices", "gpu_reference"}
+_ABSENT_IF_EMPTY |= {"warnings", "notices", "gpu_reference", "uncaptured"}
 
 
 @dataclass(frozen=True, kw_only=True)
