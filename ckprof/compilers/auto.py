@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 
 from ckprof.compilers import nvcc, nvrtc
 from ckprof.compilers.base import Binary
@@ -14,7 +15,9 @@ _HOST_CODE = re.compile(
 )
 
 
+@cache
 def versions() -> dict[str, str]:
+    """Every build asks, and a search for an absent nvcc is not remembered anywhere else."""
     found = {"nvrtc": nvrtc.version()}
     with suppress(MachineError):
         found["nvcc"] = nvcc.version()

@@ -1,7 +1,7 @@
 """One combination of a user's parameters, and its plan."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from ckprof.tunable.problem import UserProblem
 from ckprof.tunable.recipes import Recipe
 from ckprof.tunable.signature import signature_check
 
-PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Configuration(Instance[UserProblem]):
         steps: list[Step] = [Memset(name) for name, x in scratch.items() if x.zeroed]
         launches = self._launches(known, list(declared))
         entries = "".join(launch.entry for launch in launches)
-        kept_out = program.runtime.union(PLACEHOLDER.findall(entries))
+        kept_out = program.runtime.union(_PLACEHOLDER.findall(entries))
         macros = {name: value for name, value in self.values if name not in kept_out}
         defines = tuple((k, _in_c(v)) for k, v in (macros | dict(program.defines(known))).items())
         for launch in launches:
@@ -109,10 +109,14 @@ def _named(arguments: Sequence[Any], declared: Mapping[str, Any]) -> list[tuple[
     return named
 
 
-def _filled(entry: str, known: Mapping[str, Any]) -> str:
-    if name := min(set(PLACEHOLDER.findall(entry)).difference(known), default=""):
+def check_placeholders(entry: str, known: Iterable[str]) -> None:
+    if name := min(set(_PLACEHOLDER.findall(entry)).difference(known), default=""):
         raise UsageError(f"`entry` asks for {name!r}, which is no field or parameter")
-    return PLACEHOLDER.sub(lambda found: _in_c(known[found[1]]), entry)
+
+
+def _filled(entry: str, known: Mapping[str, Any]) -> str:
+    check_placeholders(entry, known)
+    return _PLACEHOLDER.sub(lambda found: _in_c(known[found[1]]), entry)
 
 
 def _in_c(value: object) -> str:

@@ -20,7 +20,7 @@ from ckprof.core.space import MAX_LISTED, Space
 from ckprof.ops.copy import COPY
 from ckprof.tunable.arguments import check_tolerance
 from ckprof.tunable.baselines import baseline
-from ckprof.tunable.configuration import PLACEHOLDER, Configuration, Program
+from ckprof.tunable.configuration import Configuration, Program, check_placeholders
 from ckprof.tunable.functions import only_kernel
 from ckprof.tunable.launches import Launch
 from ckprof.tunable.problem import Description, UserProblem, problem_type
@@ -91,8 +91,7 @@ class Tunable:
         ):
             raise UsageError("give `grid` and `block`, or else `launches`, or else `host`")
         self.entry = (entry or only_kernel(self.source)) if is_single else host or ""
-        if unknown := min(set(PLACEHOLDER.findall(self.entry)).difference(names), default=""):
-            raise UsageError(f"`entry` asks for {unknown!r}, which is no field or parameter")
+        check_placeholders(self.entry, names)
         fields = {"entry": self.entry, "grid": grid, "block": block}
         fields |= {"shared_bytes": shared_bytes, "cluster": cluster}
         single = {key: _recipe(key, given, names) for key, given in fields.items()}
