@@ -40,8 +40,8 @@ _HOMES += " deploy.tuned api"
 
 def __getattr__(name: str) -> Any:
     """Nothing is imported until it is used, so that `ckprof --help` stays quick."""
-    if name == "torch":
-        return importlib.import_module("ckprof.torch")
+    if name in ("torch", "triton"):
+        return importlib.import_module(f"ckprof.{name}")
     if name in __all__:
         for home in _HOMES.split():
             if hasattr(module := importlib.import_module(f"ckprof.{home}"), name):

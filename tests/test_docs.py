@@ -1,6 +1,7 @@
 """The manual's commands and snippets run as written, on a sample of their instances."""
 
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -52,6 +53,8 @@ def test_commands(ckprof, checkout, line):
     words = shlex.split(line.replace("*.jsonl", "headline.jsonl"))
     if "--budget" in words:
         pytest.importorskip("optuna", reason="needs the search extra")
+    if "triton" in line:
+        pytest.importorskip("triton", reason="needs the triton extra")
     if any(each in line for each in NEEDS_ELSE):
         words.append("--help")  # which still parses it
     elif words[0] == "sweep":
@@ -65,7 +68,10 @@ def test_commands(ckprof, checkout, line):
 
 @pytest.mark.parametrize("snippet", blocks("python"), ids=lambda text: text.split("\n")[-2][:30])
 def test_snippets(checkout, monkeypatch, snippet):
-    code = compile(snippet, "snippet", "exec")
+    for module in {"torch", "triton"}.intersection(re.findall(r"(?m)^import (\w+)", snippet)):
+        pytest.importorskip(module, reason=f"needs the {module} extra")
+    Path("snippet.py").write_text(snippet)  # Triton compiles from the source
+    compile(snippet, "snippet.py", "exec")
     if "SLURM" in snippet:
         pytest.skip("needs a Slurm cluster")
     flags = {"instance": "simt_32x32*"}
@@ -74,8 +80,7 @@ def test_snippets(checkout, monkeypatch, snippet):
         monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=np.ones))
     for name in "profile", "autotune":
         monkeypatch.setattr(api, name, partial(getattr(api, name), **flags))
-    exec(code, made := {})
-    assert "ckprof" in made
+    assert "ckprof" in runpy.run_path(str(Path("snippet.py").resolve()))
 
 
 def test_a_snippet_that_quotes_a_file_is_current():
@@ -89,7 +94,8 @@ def test_the_example_sweep_is_valid(sweep):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
         text = (page.parent / target if target else page).read_text()
         titles = re.findall(r"(?m)^#+ (.*)", text)
         assert not anchor or anchor in (

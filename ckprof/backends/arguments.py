@@ -12,6 +12,7 @@ from ckprof.core.plan import Argument, Pointer, TensorMap, round_up
 Encoder: TypeAlias = Callable[[int], bytes]  # from a tensor's address
 
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
+_ADDRESS = struct.Struct("Q")
 
 
 class Arguments:
@@ -45,8 +46,8 @@ class Arguments:
         match argument:
             case Pointer(None):
                 self._bytes += bytes(8)
-            case Pointer(str(tensor)):
-                self._append_moving(tensor, 8, struct.Struct("Q").pack)
+            case Pointer(str(tensor), offset):
+                self._append_moving(tensor, 8, lambda address: _ADDRESS.pack(address + offset))
             case TensorMap(tensor):
                 self._append_moving(tensor, _TENSOR_MAP_BYTES, self._map_encoder(argument))
             case np.generic():

@@ -2,12 +2,14 @@
 
 import importlib
 import json
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, cast
 
 from ckprof.compilers import cache
 from ckprof.compilers.base import Binary, Compiler
-from ckprof.core.plan import Kernel
+from ckprof.core.plan import Kernel, Plan
+from ckprof.core.target import Target
 
 
 def named(name: str) -> Compiler:
@@ -19,6 +21,14 @@ def build(kernel: Kernel, arch: str, *, line_info: bool = False) -> Binary:
     compiler = named(kernel.compiler)
     key = kernel.compiler, compiler.version(), arch, str(line_info), *compiler.inputs(kernel)
     return _build(key, kernel, arch, line_info)
+
+
+def fitted(plan: Plan, binary_of: Callable[[Kernel], Binary], target: Target) -> Plan:
+    """With what only compiling tells of its launches. Raises InstanceError past a limit."""
+    if all(kernel.compiler != "triton" for kernel in plan.kernels):
+        return plan
+    fit: Callable[..., Plan] = importlib.import_module(f"{__name__}.triton").fitted
+    return fit(plan, binary_of, target)
 
 
 @lru_cache(1024)

@@ -19,6 +19,7 @@ class Binary:
     spill_bytes: int = 0
     static_shared_bytes: int = 0
     most_threads: int = 1024  # in a block, by its launch bounds
+    metadata: str = ""  # JSON, from a compiler that decides more of the launch
 
 
 class Compiler(Protocol):

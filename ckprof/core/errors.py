@@ -24,6 +24,8 @@ class MachineError(CkprofError):
 
 
 def missing(error: ModuleNotFoundError) -> MachineError:
+    if error.name in ("torch", "triton"):
+        return MachineError(f"{error.name} is not installed; pip install 'ckprof[{error.name}]'")
     return MachineError(
         f"the module {error.name} is not installed; kernels run on Linux alone, "
         "where `pip install .` in ckprof's folder brings it"

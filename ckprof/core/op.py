@@ -1,7 +1,7 @@
 """An operation: its problems, instances and baselines."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic
 
@@ -55,6 +55,7 @@ class Op(Generic[P]):
     space: Space | None = None  # of a user's kernel; `instances` is empty if it is too large
     command: tuple[str, ...] = ()  # the words that run it, where its name will not do
     generator: Generator[P] | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)  # of libraries that it alone uses
 
     def offered(self, problem: P, target: Target) -> Sequence[Instance[P]]:
         """The instances that are listed and numbered for a problem."""

@@ -65,7 +65,7 @@ def option(
 
 @dataclass(frozen=True)
 class Options:
-    """A frozen dataclass whose every field was declared with `option`."""
+    """A frozen dataclass whose fields that were declared with `option` are flags."""
 
     # Comes before each option's name in its attribute's, where a user chooses the names.
     _attribute_prefix: ClassVar[str] = ""
@@ -73,7 +73,7 @@ class Options:
     @classmethod
     @cache
     def options(cls) -> Mapping[str, Option]:
-        named = {f.name.removeprefix(cls._attribute_prefix): f for f in fields(cls)}
+        named = {f.name.removeprefix(cls._attribute_prefix): f for f in fields(cls) if f.metadata}
         return {name: Option(name, f.default, **f.metadata) for name, f in named.items()}
 
     @classmethod

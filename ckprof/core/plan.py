@@ -43,19 +43,25 @@ class Kernel:
 
 
 class Pointer(NamedTuple):
-    """The address of a tensor's first element, or null."""
+    """An address in a tensor, or null."""
 
     tensor: str | None
+    offset: int = 0  # bytes
 
 
 class TensorMap(NamedTuple):
-    """Describes a 3-d tensor to TMA, which swizzles a box by its own width."""
+    """Describes a tensor to TMA. Its axes are in order from the contiguous one."""
 
     tensor: str
     element_bytes: int
-    extents: tuple[int, int, int]  # columns, rows, batches
-    stride_bytes: tuple[int, int]  # between rows, between batches
-    box: tuple[int, int]  # columns, rows; 16, 32, 64 or 128 bytes wide
+    extents: tuple[int, ...]  # in our own kernels: columns, rows, batches
+    stride_bytes: tuple[int, ...]  # of all but the first axis
+    box: tuple[int, ...]  # 1 along further axes
+    offset: int = 0  # bytes
+    # The driver's codes. By default: unsigned elements, swizzled by the box's width, padded with 0.
+    data_type: int | None = None
+    swizzle: int | None = None
+    fill: int = 0
 
 
 # An int reaches the kernel as an int, a float as a float, a plain tuple as a C struct.
@@ -72,6 +78,7 @@ class KernelLaunch:
     cluster: int = 1  # blocks, along x
     pdl: bool = False  # programmatic dependent launch, under --pdl: it waits for the last kernel
     tiles: int | None = None  # of work, where blocks take more than one each
+    cooperative: bool = False
 
     def exceeded_limit(self, target: Target) -> str | None:
         threads, shared_limit = math.prod(self.block), target.shared_bytes

@@ -24,6 +24,7 @@ class Sample:
     fill: Fill | None  # None when any input is the user's own, or at an edge
     bounds: frozenset[str] = frozenset([STANDARD])
     at_edge: bool = False
+    piloted: Mapping[str, Array] = field(default_factory=dict)  # the outputs of the pilot, if any
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,19 @@ class Problem(Options, ABC):
         """Inputs of the op that these options leave out. Loading one is no error."""
         return ()
 
+    @property
+    def is_drawn(self) -> bool:
+        """Else `own_inputs` gives all the data that there is."""
+        return True
+
+    def own_inputs(self) -> dict[str, Array]:
+        return {}
+
+    @property
+    def is_judged_by_pilot(self) -> bool:
+        """Whether its instances are held to the first of them, for want of a reference."""
+        return False
+
     def adapted(self, name: str, drawn: Array) -> Array:
         """A generated input, made fit for the problem."""
         return drawn
@@ -127,7 +141,7 @@ class Problem(Options, ABC):
 
     @property
     def works_in_place(self) -> bool:
-        return any(tensor.is_read and tensor.is_written for tensor in self.tensors())
+        return any(tensor.is_updated for tensor in self.tensors())
 
     @property
     def needs_exact_pass(self) -> bool:

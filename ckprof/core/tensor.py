@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from ckprof.core.dtypes import DType
 
+UNWRITTEN_BYTE = 0xFF  # all through a float of any type, it is NaN
+
 
 class Role(Enum):
     INPUT = auto()
     OUTPUT = auto()
     IN_PLACE = auto()
     SCRATCH = auto()
+    STATE = auto()  # updated in place but never compared, as a lock is
 
 
 class Content(Enum):
@@ -49,6 +52,7 @@ class Tensor:
     exact: bool = False  # an output that is compared bit for bit
     two_valued: bool = False  # an output with a step, near which either side is right
     trivial: bool = False  # an output that may be zero, or equal an input, by its definition
+    partial: bool = False  # an output of which some elements may stay as UNWRITTEN_BYTE
     seen_as: View | None = None  # where its axes are in another order, or its pairs complex
 
     @property
@@ -60,7 +64,11 @@ class Tensor:
 
     @property
     def is_read(self) -> bool:
-        return self.role in (Role.INPUT, Role.IN_PLACE)
+        return self.role in (Role.INPUT, Role.IN_PLACE, Role.STATE)
+
+    @property
+    def is_updated(self) -> bool:
+        return self.role in (Role.IN_PLACE, Role.STATE)
 
     @property
     def is_written(self) -> bool:

@@ -8,8 +8,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ckprof import compilers
 from ckprof.compilers.base import Binary
-from ckprof.core.errors import InstanceError, Status, UsageError
+from ckprof.core.errors import CkprofError, InstanceError, Status, UsageError
 from ckprof.core.filters import passes_filters
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Kernel, Plan
@@ -66,6 +67,7 @@ class Dispatch:
         if self._distance(chosen, problem) > _NEAR:
             chosen = min([chosen, *serving], key=lambda each: self._cost(each.instance, problem))
         plan = chosen.instance.planned(problem, self._target)
+        plan = compilers.fitted(plan, chosen.binaries.__getitem__, self._target)
         return plan.overlapping(self._tuner.settings.pdl or chosen.pdl), chosen.binaries
 
     def _fill_reserve(self, tuned: Sequence[int]) -> None:
@@ -120,7 +122,12 @@ class Dispatch:
 
     def _compiled(self, instance: Instance[Any], problem: Problem) -> _Verified:
         kernels = instance.planned(problem, self._target).kernels
-        return _Verified(instance, self._tuner.profiler.compile(kernels))
+        binaries = {}
+        for kernel, binary in self._tuner.profiler.compile(kernels).items():
+            if isinstance(binary, str):
+                raise CkprofError(f"the winner cannot be compiled: {binary}")
+            binaries[kernel] = binary
+        return _Verified(instance, binaries)
 
     def _serving(self, problem: Problem) -> list[_Verified]:
         needs = ((each, self._kernels(each.instance, problem)) for each in self._verified)

@@ -63,6 +63,8 @@ def is_free_name(name: str) -> bool:
 def exported(op: str, winner: Winner, target: Target, function: str, file: str) -> str:
     try:
         plan = winner.instance.planned(winner.problem, target).overlapping(winner.pdl)
+        if any(kernel.compiler == "triton" for kernel in plan.kernels):
+            raise UsageError("a Triton kernel cannot be exported as CUDA C++; see --dump")
         texts = {kernel: kernel_text(kernel) for kernel in plan.kernels}
     except InstanceError as error:
         raise UsageError(str(error)) from None

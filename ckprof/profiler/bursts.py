@@ -15,6 +15,7 @@ _MOST_SETS = 64
 _MOST_LAUNCHES = 64  # in one graph
 _LEAST_FLUSHED = 16  # launches after a flush, over which the cost of the events is spread
 _BURST_SECONDS = 1e-3  # long enough for the events' resolution, too short to reach the power limit
+_HOPELESS = 3  # times the best. One launch of so slow a kernel is a burst, if it is long enough.
 _SUSTAINED_SECONDS = 0.1
 _MOST_REST = 2e-3
 _LOW_POWER_BYTES = 1 << 20  # a smaller problem leaves most of the GPU idle, and needs no rest
@@ -45,7 +46,8 @@ def _touched_bytes(problem: Problem) -> int:
 
 
 class Burst:
-    def __init__(self, timer: Timer, workload: Workload, plan: Plan) -> None:
+    def __init__(self, timer: Timer, workload: Workload, plan: Plan, best: float) -> None:
+        """`best` is the least `rough` time of the instances so far."""
         self._timer, self._workload = timer, workload
         target, settings, watch = workload.target, workload.settings, workload.watch
         sets = workload.sets
@@ -62,7 +64,7 @@ class Burst:
         with watch():
             for call in self._runs.setup:
                 call()
-            rough = timer.seconds(self._runs.steps[:1], waits=self.is_uncaptured)
+            rough = self.rough = timer.seconds(self._runs.steps[:1], waits=self.is_uncaptured)
         if settings.sustained:
             wanted = settings.repeat or round(_SUSTAINED_SECONDS / rough)
         else:
@@ -71,6 +73,8 @@ class Burst:
         laps = max(1, min(wanted, _MOST_LAUNCHES) // sets)
         if self._flush:  # each set is cold once, however few of them are visited
             laps, sets = 1, sets if asked else min(sets, max(_LEAST_FLUSHED, wanted // 4))
+        if rough > max(_HOPELESS * best, _BURST_SECONDS / 2) and not asked:
+            laps, sets, self._flush = 1, 1, settings.cache == "cold"
         self._launches = laps * sets
         self._replays = max(1, ceil_div(wanted, self._launches)) if asked else 1
         calls = list(self._runs.steps[:sets]) * laps

@@ -67,7 +67,8 @@ def dump(folder: str, name: str, kernels: Sequence[Kernel], binaries: Sequence[B
     with _writing_into(folder, "--dump") as path:
         for number, (kernel, binary) in enumerate(zip(kernels, binaries, strict=True)):
             stem = f"{name}.{number}" if number else name
-            (path / f"{stem}.cu").write_text(kernel_text(kernel), "utf-8")
+            if kernel.compiler != "triton":
+                (path / f"{stem}.cu").write_text(kernel_text(kernel), "utf-8")
             (path / f"{stem}.ptx").write_bytes(binary.ptx)
             (path / f"{stem}.cubin").write_bytes(binary.cubin)
 

@@ -1,5 +1,6 @@
 """The one loop. It runs a job in this process, and tells of each result as it is settled."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,13 +10,14 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from ckprof import compilers
 from ckprof.backends import open_backend
 from ckprof.backends.base import Timer
 from ckprof.compilers import sources
 from ckprof.compilers.base import Binary
-from ckprof.core.errors import CkprofError, InstanceError, Status, Untested, UsageError
+from ckprof.core.errors import InstanceError, Status, Untested, UsageError
 from ckprof.core.occupancy import occupancy
-from ckprof.core.plan import Kernel
+from ckprof.core.plan import Kernel, Plan
 from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.settings import Settings
 from ckprof.profiler import candidates, files
@@ -54,10 +56,13 @@ class Loop:
         if isinstance(request, Job):
             self._run(request, emit)
             return
+        emit(list(self._compilers.map(self._binary_or_reason, request)))
+
+    def _binary_or_reason(self, kernel: Kernel) -> Binary | str:
         try:
-            emit(list(self._compilers.map(self.backend.build, request)))
+            return self.backend.build(kernel)
         except InstanceError as error:
-            raise CkprofError(f"the winner cannot be compiled: {error}") from None
+            return str(error)
 
     def _run(self, job: Job, emit: Callable[[Event], None]) -> None:
         self.job, self.settings, self.emit = job, job.settings, emit
@@ -104,8 +109,9 @@ class Loop:
         self.show_best()
 
     def prepare(self) -> None:
+        problem = self.job.problem
         try:
-            workload = self.workload(self.job.problem)
+            workload = self.piloted() if problem.is_judged_by_pilot else self.workload(problem)
         except (NotFinite, UsageError):
             if self.job.edge:  # the user's own functions may refuse such data
                 raise _Stop from None
@@ -113,6 +119,16 @@ class Loop:
         if not self.job.edge:
             for note in workload.notes():
                 self.emit(note)
+
+    def piloted(self) -> Workload:
+        """The outputs of the first instance that runs stand for the reference."""
+        problem = self.job.problem
+        for candidate in [c for c in self.candidates if c.is_ok]:
+            with self.blame(candidate):
+                self.compile(candidate)
+                self._workloads[problem] = self.new_workload(problem, candidate.plan)
+                return self._workloads[problem]
+        raise _Stop
 
     def enter(self, newcomers: Iterable[Candidate]) -> None:
         for candidate in newcomers:
@@ -134,12 +150,14 @@ class Loop:
     # ---- Verify
 
     def verify(self) -> None:
-        waiting = [c for c in self.candidates if c.is_ok and c.key not in self.job.settled]
+        waiting = [c for c in self.candidates if c.is_ok]
         stage = f"edge draw: {self.job.edge.value}" if self.job.edge else "compiling and checking"
         for done, candidate in enumerate(waiting):
             self.emit(Progress(stage, done, len(waiting)))
             with self.blame(candidate):
                 self.compile(candidate)
+                if candidate.key in self.job.settled:
+                    continue
                 workload = self.workload(candidate.problem)
                 runs, (main, *further) = workload.bind(candidate.plan), workload.draws
                 repeats = self.settings.verify_repeat
@@ -154,6 +172,7 @@ class Loop:
 
     def compile(self, candidate: Candidate) -> None:
         compiled = [self.builds[kernel].result() for kernel in candidate.plan.kernels]
+        candidate.plan = compilers.fitted(candidate.plan, self.backend.build, self.backend.target)
         if candidate.plan.launches and candidate.is_instance:
             registers = max(binary.registers for binary in compiled)
             spilled = max(binary.spill_bytes for binary in compiled)
@@ -188,7 +207,7 @@ class Loop:
             self._workloads[problem] = self.new_workload(problem)
         return self._workloads[problem]
 
-    def new_workload(self, problem: Problem) -> Workload:
+    def new_workload(self, problem: Problem, pilot: Plan | None = None) -> Workload:
         job, settings, bounds = self.job, self.settings, frozenset([STANDARD])
         sets = sets_wanted(problem, self.backend.target, settings) if self.timer else 1
         further = problem == job.problem and settings.checks_further and not job.edge
@@ -197,7 +216,7 @@ class Loop:
         else:  # a baseline's own
             settings = replace(settings, load=())
         means = self.backend, self._pool, self.watch
-        return Workload(*means, problem, settings, bounds, sets, job.edge, further=further)
+        return Workload(*means, problem, settings, bounds, sets, job.edge, pilot, further=further)
 
     # ---- Time
 
@@ -210,7 +229,9 @@ class Loop:
         bursts: dict[Candidate, Burst] = {}
         for candidate in [c for c in self.candidates if c.is_ok]:
             with self.blame(candidate):
-                bursts[candidate] = Burst(timer, self.workload(candidate.problem), candidate.plan)
+                rivals = [each.rough for c, each in bursts.items() if c.is_instance]
+                workload, best = self.workload(candidate.problem), min(rivals, default=math.inf)
+                bursts[candidate] = Burst(timer, workload, candidate.plan, best)
         if count := sum(each.is_uncaptured for each in bursts.values()):
             how = "timed between events, with the host's time: no graph can hold the launcher"
             self.emit(Note("notices", f"{count} of the instances are {how}"))

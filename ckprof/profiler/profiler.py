@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ckprof.child import ChildDied
 from ckprof.compilers import sources
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import CkprofError, MachineError, Status
@@ -25,7 +26,7 @@ from ckprof.profiler.check.edges import with_edge_warnings
 from ckprof.profiler.events import Finished, Job, Key, Note, Progress, Running, Settled
 from ckprof.profiler.search import search
 from ckprof.profiler.selection import Entry, chosen_for, shortlist
-from ckprof.profiler.worker import InProcess, Worker, WorkerDied
+from ckprof.profiler.worker import InProcess, Worker
 from ckprof.profiler.workload import require_room
 from ckprof.store.fingerprint import fingerprinter
 from ckprof.store.winners import current, outranked
@@ -79,8 +80,8 @@ class Profiler:
                 if not reason:
                     self._upcoming += instance.planned(task.problem, target).kernels
 
-    def compile(self, kernels: Iterable[Kernel]) -> dict[Kernel, Binary]:
-        """In the worker: the caller's process may hold another NVRTC."""
+    def compile(self, kernels: Iterable[Kernel]) -> dict[Kernel, Binary | str]:
+        """Each one's binary, or why it has none. The caller's process may hold another NVRTC."""
         worker, request = self._worker or self._start(), list(dict.fromkeys(kernels))
         worker.send(request)
         return dict(zip(request, self._answer(worker), strict=True))
@@ -144,6 +145,7 @@ class Profiler:
                 "python": platform.python_version(),
                 "numpy": np.__version__,
                 **self.machine.versions,
+                **op.versions,
             },
             verified="none" if not settings.verify else "full" if checked == problem else "reduced",
             instances=tuple(_instance_results(entries, results)),
@@ -169,7 +171,7 @@ class Profiler:
             return _raising(worker.receive())
         except BaseException as error:
             self.close()
-            if isinstance(error, WorkerDied):
+            if isinstance(error, ChildDied):
                 raise MachineError(f"the worker died ({error}); try `ckprof doctor`") from None
             raise
 
@@ -220,7 +222,7 @@ class Profiler:
                         return whole
         except TimeoutError:
             status, reason = Status.TIMEOUT, f"still running after {limit:g} s; see --timeout"
-        except WorkerDied as death:
+        except ChildDied as death:
             status, reason = Status.CRASH, f"the worker died ({death})"
         if not running:
             raise MachineError(f"{reason} outside any kernel; the host may be out of memory")

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import psutil
 
-from ckprof.backends.base import Backend, Work
+from ckprof.backends.base import Backend, Memory, Work
 from ckprof.core.dtypes import Array
 from ckprof.core.errors import InstanceError, MachineError, Status
 from ckprof.core.fills import Edge, Fill, generate
@@ -18,7 +18,6 @@ from ckprof.core.plan import Plan
 from ckprof.core.problem import Problem, Sample
 from ckprof.core.record import EXACT, MAIN, SECOND
 from ckprof.core.settings import Settings
-from ckprof.core.tensor import Role
 from ckprof.profiler import files
 from ckprof.profiler.check.buffers import GUARD_BYTES, Buffer, footprint, slot_bytes
 from ckprof.profiler.check.checker import Checker, Verdict
@@ -63,23 +62,24 @@ class Workload:
         bounds: frozenset[str],
         sets: int,
         edge: Edge | None = None,
+        pilot: Plan | None = None,
         *,
         further: bool,
     ) -> None:
         """`sets` is a wish, which memory may cut. Without `further` there is one draw."""
         self._backend, self._pool, self.watch = backend, pool, watch
         self.problem, self.settings, self.target = problem, settings, backend.target
-        self._bounds, self._edge = bounds, edge
+        self._bounds, self._edge, self._pilot = bounds, edge, pilot
         # compute-sanitizer sees a stray access only if no guard band takes it.
         self._guard = 0 if settings.debug else GUARD_BYTES
         self.warnings: list[str] = []
         wanted = {MAIN: (settings.init, settings.seed)}
-        if further:
+        if further and problem.is_drawn:
             wanted[SECOND] = settings.init, settings.seed + 1
             if problem.needs_exact_pass:
                 wanted[EXACT] = Fill.EXACT, settings.seed
         resident, self.sets = self._share_memory(wanted, sets)
-        self._loaded = files.load_inputs(problem, dict(settings.load))
+        self._loaded = problem.own_inputs() | files.load_inputs(problem, dict(settings.load))
         self._buffers = {
             t.name: Buffer(backend, t, self.sets, self._guard) for t in problem.tensors()
         }
@@ -124,6 +124,8 @@ class Workload:
         if not self.settings.verify:
             return Draw(name, inputs, pristine)
         sample = Sample(inputs, None if loaded or edge else fill, self._bounds, bool(edge))
+        if self._pilot:
+            sample = replace(sample, piloted=self._outputs_of(self._pilot, pristine))
         addresses = {k: memory.ptr + buffers[k].lead for k, memory in pristine.items()}
         on_device = addresses if self._prefers_gpu_reference(name) else None
         reference = Reference(
@@ -131,6 +133,19 @@ class Workload:
         )
         checker = Checker(self._backend, buffers, pristine, reference)
         return Draw(name, inputs, pristine, reference, checker)
+
+    def _outputs_of(self, plan: Plan, pristine: Mapping[str, Memory]) -> dict[str, Array]:
+        runs = self.bind(plan)
+        for name, buffer in self._buffers.items():
+            buffer.restore(pristine.get(name))
+        self._finish([*runs.setup, *runs.steps, runs.collect])
+        return {name: each.read() for name, each in self._buffers.items() if each.tensor.is_written}
+
+    def _finish(self, calls: Sequence[Work]) -> None:
+        with self.watch():
+            for call in calls:
+                call()
+            self._backend.synchronize()
 
     def _prefers_gpu_reference(self, draw: str) -> bool:
         if self.settings.host_reference or self.target.emulated or self._edge:
@@ -177,14 +192,14 @@ class Workload:
         draw = draw or self.draws[0]
         for name, buffer in self._buffers.items():
             is_stale = draw is not self._held and name in draw.pristine
-            if is_stale or not self._clean or buffer.tensor.role is Role.IN_PLACE:
+            if is_stale or not self._clean or buffer.tensor.is_updated or buffer.tensor.partial:
                 buffer.restore(draw.pristine.get(name))
         self._held, self._clean = draw, True
 
     def restore_all_sets(self) -> None:
         self.restore()
         for buffer in self._buffers.values():
-            if buffer.tensor.role is Role.IN_PLACE:
+            if buffer.tensor.is_updated:
                 buffer.spread()
 
     def trial(self, calls: Sequence[Work], runs: Runs, bound: str, draw: Draw) -> Verdict:
@@ -193,10 +208,7 @@ class Workload:
         if draw.checker:
             draw.checker.poison()
         self._clean = False
-        with self.watch():
-            for call in *calls, runs.collect:
-                call()
-            self._backend.synchronize()
+        self._finish([*calls, runs.collect])
         verdict = draw.checker.check(bound, runs.scratch) if draw.checker else Verdict(None, [])
         self._clean = not verdict.faults
         return verdict

@@ -25,7 +25,7 @@ def fingerprinter(
 ) -> Callable[[Instance[Any]], str | None]:
     """`problem` is as it is checked. An instance that does nothing for it has no fingerprint."""
     check = [code_digest(problem.criteria), repr(problem.tensors()), repr(problem.values())]
-    check += [settings.init, str(settings.seed), _files_digest(_CHECKER)]
+    check += [settings.init, str(settings.seed), checker_digest()]
     if machine.target.emulated:
         check += map(_files_digest, _EMULATOR)
 
@@ -58,6 +58,10 @@ def _described(step: Step, machine: Machine) -> Iterator[str]:
             yield code_digest(function)
         case _:
             yield repr(step)
+
+
+def checker_digest() -> str:
+    return _files_digest(_CHECKER)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -86,6 +86,15 @@ class Scratch:
         return Tensor(name, *_type_and_shape(name, self.dtype, self.shape), Role.SCRATCH)
 
 
+@dataclass(frozen=True)
+class Descriptor:
+    """For a Triton kernel: a tensor descriptor of the tensor `name` among the arguments."""
+
+    name: str
+    block_shape: Sequence[int]
+    padding: str = "zero"
+
+
 def _type_and_shape(name: str, given: Any, extents: Any) -> tuple[DType, tuple[int, ...]]:
     try:
         dtype = DTYPES.parse(given if isinstance(given, str) else np.dtype(given).name)
@@ -105,6 +114,13 @@ def _whole_numbers(given: Any) -> tuple[int, ...]:
 def check_tolerance(tolerance: Any) -> None:
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
         raise UsageError(f"`tolerance` is a share, from 0 to below 1, not {tolerance}")
+
+
+def c_scalars(declared: Mapping[str, Any]) -> dict[str, Any]:
+    """As a CUDA kernel gets them."""
+    arguments = {name: lowered(name, value) for name, value in declared.items()}
+    scalars = {name: x for name, x in arguments.items() if isinstance(x, np.generic)}
+    return {name: x if isinstance(x, np.void) else x.item() for name, x in scalars.items()}
 
 
 def lowered(name: str, value: Any) -> Argument:

@@ -22,13 +22,15 @@ class Bound:
     ulps: int | None = None
     before: Array | None = None  # of a tensor that is updated in place
     nudged: Array | None = None  # at an edge: the reference of inputs moved by a few roundoffs
+    # In place of the type's default tolerance. The mean size in its row then counts as typical too.
+    loose_share: float | None = None
 
     def chunks(self, tensor: Tensor, values: Array) -> Iterator[Chunk]:
         """The error allowed is a share of the element's size plus the typical one's, since a sum
         that cancels keeps the errors of its terms."""
         dtype, share, before = tensor.dtype, self.tolerance or 0.0, None
         if self.tolerance is None and self.ulps is None:
-            share = dtype.roundoff * (_SUM_ROUNDINGS if dtype.size > 2 else 1)
+            share = self.loose_share or dtype.roundoff * (_SUM_ROUNDINGS if dtype.size > 2 else 1)
             before = self.before
         places = np.random.default_rng(0).integers(max(values.size, 1), size=_SAMPLES)
         some = values.flat[places].astype(np.float64) if values.size else np.zeros(0)
@@ -47,10 +49,10 @@ class Bound:
             if tensor.exact:
                 return [Expected(tensor.name, top * row, part)]
             size = np.abs(part)
-            error = share * (size + typical)
+            error = share * (size + typical + self._of_row(size))
             if before is not None:  # a small update must not hide behind the value
                 change = np.abs(part - before[top : top + height].astype(np.float64))
-                error = np.minimum(error, share * (change + typical_change))
+                error = np.minimum(error, share * (change + typical_change + self._of_row(change)))
                 error += _UPDATE_ROUNDINGS * dtype.roundoff * size
             if self.ulps:  # the checker adds half a step, for the last rounding
                 part = _rounded(part, dtype)
@@ -60,6 +62,11 @@ class Bound:
             return [Expected(tensor.name, top * row, part, {STANDARD: error})]
 
         return (partial(chunk, top) for top in range(0, len(values), height))
+
+    def _of_row(self, sizes: Array) -> Array | float:
+        if not self.loose_share or sizes.ndim < 2:
+            return 0.0
+        return np.asarray(np.where(np.isfinite(sizes), sizes, 0).mean(-1, keepdims=True))
 
     def _typical(self, some: Array, dtype: DType) -> float:
         sizes = np.abs(some)

@@ -16,7 +16,7 @@ from ckprof.core.options import option
 from ckprof.core.problem import Chunk, Problem, Sample
 from ckprof.core.tensor import Tensor
 from ckprof.core.values import Integer, Real, Switch, Text
-from ckprof.tunable.arguments import DTYPES, In, lowered
+from ckprof.tunable.arguments import DTYPES, In
 from ckprof.tunable.bounds import Bound
 from ckprof.tunable.recipes import Recipe
 from ckprof.tunable.views import as_seen, as_stored
@@ -42,6 +42,7 @@ class Description:
     some_params: Mapping[str, Any]  # for `arguments`, whose tensors are the same under any
     # Whether every instance that supports the first problem supports the second.
     keeps_instances: Callable[["UserProblem", "UserProblem"], bool]
+    scalars: Callable[[Mapping[str, Any]], dict[str, Any]]  # among the arguments
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,7 @@ class UserProblem(Problem):
 
     @cached_property
     def _scalars(self) -> dict[str, Any]:
-        arguments = {name: lowered(name, value) for name, value in self._declared.items()}
-        scalars = {name: x for name, x in arguments.items() if isinstance(x, np.generic)}
-        return {name: x if isinstance(x, np.void) else x.item() for name, x in scalars.items()}
+        return self.description.scalars(self._declared)
 
     @cached_property
     def _tensors(self) -> dict[str, Tensor]:

@@ -4,6 +4,7 @@ import inspect
 import keyword
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -15,12 +16,12 @@ import numpy as np
 from ckprof import ops
 from ckprof.core.errors import UsageError
 from ckprof.core.op import Op
-from ckprof.core.plan import Kernel
 from ckprof.core.space import MAX_LISTED, Space
 from ckprof.ops.copy import COPY
-from ckprof.tunable.arguments import check_tolerance
+from ckprof.tunable.arguments import c_scalars, check_tolerance
 from ckprof.tunable.baselines import baseline
-from ckprof.tunable.configuration import Configuration, Program, check_placeholders
+from ckprof.tunable.configuration import Configuration, Launcher, Program
+from ckprof.tunable.cuda import CudaLauncher, check_placeholders, file_kernel
 from ckprof.tunable.functions import only_kernel
 from ckprof.tunable.launches import Launch
 from ckprof.tunable.problem import Description, UserProblem, problem_type
@@ -29,21 +30,21 @@ from ckprof.tunable.recipes import Recipe
 _Path: TypeAlias = str | os.PathLike[str]
 
 _MAX_VALUES = 100_000  # of one parameter
-_COMPILERS = ("auto", "nvrtc", "nvcc")
 
 
 class Tunable:
-    """A CUDA kernel, its parameter space, and the NumPy function that says what is right.
+    """A CUDA or Triton kernel, its parameter space, and the function that says what is right.
 
     Each function takes, by name, whichever of the problem's fields and the parameters it needs.
     `reference` and `baselines` take the inputs too. Parameters are macros, except those of
     `runtime`, and those that an entry names in braces, as in "sum<{THREADS}>".
     What runs is one kernel (`grid` and `block`), several (`launches`), or a launcher (`host`).
+    A `@triton.jit` function takes `grid` alone, and its parameters are constexprs and options.
     """
 
     def __init__(
         self,
-        source: _Path,
+        source: Any,
         *,
         arguments: Callable[..., Mapping[str, Any]] | Mapping[str, Any],
         grid: Any = None,
@@ -70,11 +71,13 @@ class Tunable:
     ) -> None:
         # A relative path starts from the file that names it; in a notebook, from where that runs.
         caller = Path(inspect.stack(0)[1].frame.f_globals.get("__file__", "notebook"))
-        self.source, *folders = (
-            (caller.parent / Path(path).expanduser()).resolve()
-            for path in (source, *_listed(include_dirs))
-        )
-        self.name = ops.spelt(name or self.source.stem)
+        folders = [_beside(caller, path) for path in _listed(include_dirs)]
+        if isinstance(source, str | os.PathLike):
+            function, self.source = None, _beside(caller, source)
+        else:
+            function = _triton_function(source)
+            self.source = function.file
+        self.name = ops.spelt(name or (function.name if function else self.source.stem))
         self._defaults = dict(problem or {})
         self._axes = {key: _axis(key, values) for key, values in (params or {}).items()}
         self._check_names(_listed(runtime))
@@ -85,26 +88,41 @@ class Tunable:
         self.bytes = _recipe("bytes", bytes, self._defaults)
         self.reference = Recipe("`reference`", reference)
         self._baselines = tuple(baseline(*each) for each in (baselines or {}).items())
-        is_single = grid is not None or block is not None or entry is not None
-        if is_single + (launches is not None) + (host is not None) != 1 or (
-            is_single and (grid is None or block is None)
-        ):
-            raise UsageError("give `grid` and `block`, or else `launches`, or else `host`")
-        self.entry = (entry or only_kernel(self.source)) if is_single else host or ""
-        check_placeholders(self.entry, names)
-        fields = {"entry": self.entry, "grid": grid, "block": block}
-        fields |= {"shared_bytes": shared_bytes, "cluster": cluster}
-        single = {key: _recipe(key, given, names) for key, given in fields.items()}
+        macros, kept_out = _recipe("defines", defines or {}, names), frozenset(_listed(runtime))
+        launcher: Launcher
+        if function:
+            from ckprof.compilers import triton as triton_compiler
+            from ckprof.tunable import triton
+
+            of_cuda = block, entry, launches, host, shared_bytes, folders, options
+            if grid is None or any(of_cuda) or (cluster, compiler) != (1, "auto"):
+                raise UsageError("a Triton kernel takes `grid`, and no other word on its launch")
+            launcher = triton.TritonLauncher(
+                function, _recipe("grid", grid, names), macros, kept_out
+            )
+            launcher.check_parameters(self._axes)
+            self.entry, self._scalars = function.name, triton.scalars
+            self._versions = {"triton": triton_compiler.version()}
+        else:
+            is_single = grid is not None or block is not None or entry is not None
+            if is_single + (launches is not None) + (host is not None) != 1 or (
+                is_single and (grid is None or block is None)
+            ):
+                raise UsageError("give `grid` and `block`, or else `launches`, or else `host`")
+            self.entry = (entry or only_kernel(self.source)) if is_single else host or ""
+            check_placeholders(self.entry, names)
+            fields = {"entry": self.entry, "grid": grid, "block": block}
+            fields |= {"shared_bytes": shared_bytes, "cluster": cluster}
+            single = {key: _recipe(key, given, names) for key, given in fields.items()}
+            kernel = file_kernel(
+                self.source, compiler, folders, options, is_launcher=host is not None
+            )
+            several = launches is not None and _recipe("launches", launches, names)
+            launcher = CudaLauncher(kernel, several or single, macros, kept_out)
+            self._scalars, self._versions = c_scalars, {}
         rules = [Recipe(f"constraint {i}", rule) for i, rule in enumerate(_listed(constraints), 1)]
         legality = [rule for rule in rules if set(rule.needs(names)) <= self._axes.keys()]
-        self._program = Program(
-            _kernel(self.source, compiler, folders, options, is_launcher=host is not None),
-            single if launches is None else _recipe("launches", launches, names),
-            _recipe("defines", defines or {}, names),
-            frozenset(_listed(runtime)),
-            legality,
-            [rule for rule in rules if rule not in legality],
-        )
+        self._program = Program(launcher, legality, [r for r in rules if r not in legality])
 
     def _check_names(self, runtime: Iterable[str]) -> None:
         names = [*self._defaults, *self._axes]
@@ -125,11 +143,15 @@ class Tunable:
             raise UsageError("the constraints leave no combination of the parameters")
         first = instances[0].params if instances else {k: v[0] for k, v in self._axes.items()}
         recipes = self.arguments, self.flops, self.bytes, self.reference
-        description = Description(*recipes, self.tolerance, first, self.keeps_instances)
+        description = Description(
+            *recipes, self.tolerance, first, self.keeps_instances, self._scalars
+        )
         problem = problem_type(description, self._defaults)
         baselines = self._baselines + (() if problem().flops else (COPY,))
         example = " ".join(problem().flags())
-        return Op(self.name, example, problem, instances, ({},), baselines, space)
+        return Op(
+            self.name, example, problem, instances, ({},), baselines, space, versions=self._versions
+        )
 
     def keeps_instances(self, problem: UserProblem, smaller: UserProblem) -> bool:
         if self._program.support and not self.op.instances:
@@ -143,6 +165,18 @@ class Tunable:
         return {name: value for name, value in vars(self).items() if name != "op"}
 
 
+def _beside(caller: Path, path: _Path) -> Path:
+    return (caller.parent / Path(path).expanduser()).resolve()
+
+
+def _triton_function(source: object) -> Any:
+    if "triton" not in sys.modules:
+        raise UsageError(f"expected a CUDA file or a @triton.jit function, not {source!r:.60}")
+    from ckprof.compilers.triton.internals import Function
+
+    return Function.of(source)
+
+
 def _listed(given: Any) -> list[Any]:
     return [given] if callable(given) or isinstance(given, str | os.PathLike) else list(given)
 
@@ -151,29 +185,6 @@ def _recipe(argument: str, given: Any, available: Iterable[str]) -> Recipe:
     recipe = Recipe(f"`{argument}`", given)
     recipe.needs(list(available))
     return recipe
-
-
-def _kernel(
-    source: Path, compiler: str, folders: Sequence[Path], options: Any, *, is_launcher: bool
-) -> Kernel:
-    words = tuple(options.split() if isinstance(options, str) else map(str, options))
-    if compiler not in _COMPILERS or (is_launcher and compiler == "nvrtc"):
-        raise UsageError(f"`compiler` is auto, nvcc or, without `host`, nvrtc; not {compiler!r}")
-    if missing := [folder for folder in folders if not folder.is_dir()]:
-        raise UsageError(f"`include_dirs` has {missing[0]}, which is no folder")
-    if any(word.startswith(("-I", "--include-path", "-isystem")) for word in words):
-        raise UsageError(
-            "give folders of headers as `include_dirs`, so that the cache follows them"
-        )
-    return Kernel(
-        source,
-        "",
-        foreign=True,
-        compiler="nvcc" if is_launcher else compiler,
-        include_dirs=tuple(folders),
-        options=words,
-        is_launcher=is_launcher,
-    )
 
 
 def _axis(name: str, values: Iterable[Any]) -> list[Any]:

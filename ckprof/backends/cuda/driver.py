@@ -13,6 +13,7 @@ from ckprof.core.plan import KernelLaunch, TensorMap
 from ckprof.core.target import Target
 
 _PORTABLE_CLUSTER = 8
+_SWIZZLED_WIDTHS = (16, 32, 64, 128)  # bytes, in the order of CUtensorMapSwizzle
 # A driver runs what any compiler of its own major release makes.
 _LEAST_DRIVERS = {12: 525, 13: 580}
 
@@ -132,6 +133,9 @@ def _attributes(launch: KernelLaunch) -> list[Any]:
         attributes.append(pdl := driver.CUlaunchAttribute())
         pdl.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         pdl.value.programmaticStreamSerializationAllowed = 1
+    if launch.cooperative:
+        attributes.append(cooperative := driver.CUlaunchAttribute())
+        cooperative.id, cooperative.value.cooperative = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
     return attributes
 
 
@@ -145,26 +149,32 @@ def _holds_cluster(handle: Any, config: Any, blocks: int) -> bool:
 
 
 def tensor_map_encoder(description: TensorMap) -> Encoder:
-    element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
-    width = description.box[0] * description.element_bytes
-    swizzle = "CU_TENSOR_MAP_SWIZZLE_" + ("NONE" if width == 16 else f"{width}B")
+    rank, width = len(description.extents), description.box[0] * description.element_bytes
+    data_type, swizzle = description.data_type, description.swizzle
+    if data_type is None:
+        name = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
+        data_type = getattr(driver.CUtensorMapDataType, name)
+    if swizzle is None:
+        swizzle = _SWIZZLED_WIDTHS.index(width)
     encoded = None
 
     def encode(address: int) -> bytes:
         nonlocal encoded
+        address += description.offset
         if encoded is None:
             failed, encoded = driver.cuTensorMapEncodeTiled(
-                getattr(driver.CUtensorMapDataType, element),
-                3,
+                driver.CUtensorMapDataType(data_type),
+                rank,
                 address,
                 [driver.cuuint64_t(extent) for extent in description.extents],
-                [driver.cuuint64_t(stride) for stride in description.stride_bytes],
-                [driver.cuuint32_t(extent) for extent in (*description.box, 1)],
-                [driver.cuuint32_t(1)] * 3,
+                # The driver wants a list even where there is one axis, and so no stride.
+                [driver.cuuint64_t(stride) for stride in description.stride_bytes or [16]],
+                [driver.cuuint32_t(extent) for extent in (*description.box, 1)[:rank]],
+                [driver.cuuint32_t(1)] * rank,
                 driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                getattr(driver.CUtensorMapSwizzle, swizzle),
+                driver.CUtensorMapSwizzle(swizzle),
                 driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+                driver.CUtensorMapFloatOOBfill(description.fill),
             )
         else:
             (failed,) = driver.cuTensorMapReplaceAddress(encoded, address)

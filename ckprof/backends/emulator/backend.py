@@ -51,7 +51,7 @@ class Emulator(Backend):
     def build(self, kernel: Kernel) -> Binary:
         """For the modelled GPU too, which gives its registers and limits."""
         binary = compilers.build(kernel, self.target.arch)
-        if kernel.is_launcher:
+        if kernel.is_launcher or kernel.compiler == "triton":
             return binary
         arch = self.target.arch if kernel.foreign else ""  # ours never ask for __CUDA_ARCH__
         try:
@@ -91,6 +91,10 @@ class Emulator(Backend):
     def _launcher(
         self, launch: KernelLaunch, binary: Binary, tensors: Mapping[str, Tensor]
     ) -> Call:
+        if launch.kernel.compiler == "triton":
+            from ckprof.compilers import triton
+
+            return triton.interpreted(launch, tensors)
         arguments = Arguments(launch.arguments, _tensor_map_encoder)
         names = {name: ctypes.create_string_buffer(name.encode()) for name in tensors}
         orders = itertools.count()  # so that each repeat schedules the threads differently
@@ -139,7 +143,7 @@ def _load(library: bytes, rank: int = 0, mode: int = ctypes.RTLD_LOCAL) -> ctype
 
 def _tensor_map_encoder(description: TensorMap) -> Encoder:
     """`Map` of `state.h`, under the rules of cuTensorMapEncodeTiled."""
-    _, element_bytes, extents, stride_bytes, box = description
+    _, element_bytes, extents, stride_bytes, box, *_ = description
 
     def encode(address: int) -> bytes:
         if (

@@ -7,7 +7,7 @@ import numpy as np
 from ckprof.backends.base import Backend, Memory
 from ckprof.core.dtypes import Array
 from ckprof.core.plan import round_up
-from ckprof.core.tensor import Role, Tensor
+from ckprof.core.tensor import UNWRITTEN_BYTE, Role, Tensor
 
 GUARD_BYTES = 4096
 _NAN_BYTE = 0xFF  # around inputs, so that a stray read spoils the result
@@ -53,6 +53,8 @@ class Buffer:
             self._backend.copy(self.slot, pristine.ptr, self.slot_bytes)
         else:
             self._backend.fill(self.slot, self.guard_byte, self.slot_bytes)
+            if self.tensor.partial:
+                self._backend.fill(self.address, UNWRITTEN_BYTE, self.tensor.span_bytes)
 
     def spread(self) -> None:
         """Copies set 0 to all the others."""

@@ -55,7 +55,7 @@ class Checker:
 
     def poison(self) -> None:
         for piece in self._reference.pieces():
-            if piece.tensor.role is Role.OUTPUT:
+            if piece.tensor.role is Role.OUTPUT and not piece.tensor.partial:
                 self._on_piece("poison", self._buffers[piece.tensor.name], piece, None)()
 
     def check(self, bound: str, scratch: Sequence[Buffer]) -> Verdict:

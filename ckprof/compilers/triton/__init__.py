@@ -1,0 +1,136 @@
+"""Triton as a compiler of plain cubins, which are then launched like any other."""
+
+import json
+import math
+import os
+import queue
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ckprof.child import Child, ChildDied
+from ckprof.compilers.base import Binary
+from ckprof.compilers.triton import internals
+from ckprof.compilers.triton.internals import Function, StandIn
+from ckprof.core.errors import InstanceError, Status
+from ckprof.core.plan import Call, Kernel, KernelLaunch, Plan, Pointer, scratch_bytes
+from ckprof.core.target import Target
+from ckprof.core.tensor import Tensor
+
+version = internals.version
+
+_SCRATCH = "Triton's scratch"  # for the tensor descriptors that a kernel makes itself
+_PATIENCE = 600  # seconds for one compilation
+_COMPILING = {"TRITON_INTERPRET": "0", "PYTHONWARNINGS": "ignore", "OPENBLAS_NUM_THREADS": "1"}
+_idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TritonKernel(Kernel):
+    """`defines` says how it is specialised, so calls that Triton compiles once share a kernel."""
+
+    function: Function = field(compare=False, repr=False)
+    example: bytes = field(compare=False, repr=False)  # one such call's keywords, pickled
+
+
+@dataclass(frozen=True, kw_only=True)
+class TritonLaunch(KernelLaunch):
+    """Its block, shared memory and arguments are known only once it is `fitted`."""
+
+    kernel: TritonKernel
+    keywords: Mapping[str, Any]  # arguments and options, with a StandIn for each tensor
+    passed: tuple[tuple[str, Any], ...]  # the type and value of each that is no constant
+    programs: tuple[int, ...]
+
+    @property
+    def tensors(self) -> list[StandIn]:
+        """In the order of `Accesses`."""
+        bases = (getattr(value, "base", value) for _, value in self.passed)
+        return [base for base in bases if isinstance(base, StandIn)]
+
+
+def launch_of(
+    function: Function, keywords: Mapping[str, Any], grid: tuple[int, ...], arch: str
+) -> TritonLaunch:
+    specialisation, passed = internals.specialised(function, keywords, arch)
+    defines = ("function", function.digest), ("specialisation", specialisation)
+    kernel = TritonKernel(
+        function.file,
+        function.name,
+        defines,
+        compiler="triton",
+        function=function,
+        example=internals.pickled(keywords),
+    )
+    pdl = bool(keywords.get("launch_pdl"))
+    return TritonLaunch(
+        grid=grid,
+        block=(32,),
+        arguments=(),
+        kernel=kernel,
+        pdl=pdl,
+        keywords=keywords,
+        passed=passed,
+        programs=grid,
+    )
+
+
+def inputs(kernel: Kernel) -> list[str]:
+    return [version(), internals.environment(), *(text for _, text in kernel.defines)]
+
+
+def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
+    """In other processes: Triton holds the GIL, and aborts on some configurations."""
+    assert isinstance(kernel, TritonKernel)
+    try:
+        child = _idle.get_nowait()
+    except queue.Empty:
+        child = Child(__name__, {**os.environ, **_COMPILING})
+    try:
+        child.send((kernel.function, kernel.example, arch))
+        answer = child.receive(_PATIENCE)
+    except (ChildDied, TimeoutError) as error:
+        child.close()
+        cause = str(error) or f"it took over {_PATIENCE} s"
+        raise InstanceError(Status.COMPILE_ERROR, f"Triton's compiler died ({cause})") from None
+    _idle.put(child)
+    if isinstance(answer, Binary):
+        return answer
+    raise InstanceError(*answer)
+
+
+def fitted(plan: Plan, binary_of: Callable[[Kernel], Binary], target: Target) -> Plan:
+    *before, launch = plan.steps
+    assert isinstance(launch, TritonLaunch)
+    facts = json.loads(binary_of(launch.kernel).metadata)
+    grid = (launch.programs[0] * facts["cluster"], *launch.programs[1:])
+    scratch = [tensor for tensor in plan.scratch if tensor.name != _SCRATCH]
+    if needed := math.prod(grid) * facts["scratch_bytes"]:
+        scratch.append(scratch_bytes(_SCRATCH, needed))
+    launch = replace(
+        launch,
+        grid=grid,
+        block=(facts["threads"],),
+        arguments=internals.lowered(launch.passed, facts, Pointer(_SCRATCH if needed else None)),
+        shared_bytes=facts["shared_bytes"],
+        cluster=facts["cluster"],
+        cooperative=facts["cooperative"],
+    )
+    if reason := launch.exceeded_limit(target):
+        raise InstanceError(Status.UNSUPPORTED, reason)
+    return replace(plan, steps=(*before, launch), scratch=tuple(scratch))
+
+
+def interpreted(launch: KernelLaunch, tensors: Mapping[str, Tensor]) -> Call:
+    """On host memory, where an access outside the tensors is a crash."""
+    assert isinstance(launch, TritonLaunch)
+
+    def call(addresses: Mapping[str, int], stream: int) -> None:
+        def placed(each: StandIn) -> StandIn:
+            return replace(each, start=addresses[each.tensor]) if each.tensor else each
+
+        keywords = internals.with_tensors(dict(launch.keywords), placed)
+        regions = [(addresses[name], tensor.span_bytes) for name, tensor in tensors.items()]
+        internals.interpret(launch.kernel.function, keywords, launch.programs, regions)
+
+    return call

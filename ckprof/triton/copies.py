@@ -1,0 +1,128 @@
+"""Copies of a caller's tensors. Views of one storage stay views of one copy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ckprof.compilers.triton.internals import StandIn, with_tensors
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.tensor import Role, Tensor
+
+_ALIGNMENT = 16
+_SPARE_BYTES = 256 << 20  # of a storage beside its views: a kernel may reach past its argument
+_TYPES = {dtype.numpy_name: dtype for dtype in DType if dtype is not DType.TF32}
+
+
+class Uncopyable(Exception):
+    """The call cannot be made in another process."""
+
+
+@dataclass
+class Span:
+    """A stretch of one storage. It is named after the first argument that lies in it."""
+
+    name: str
+    views: dict[str, Any] = field(default_factory=dict)  # by argument
+    first: int = 0  # bytes into the storage
+    original: Any = None  # as bytes
+    copy: Any = None
+
+    def take(self) -> None:
+        import torch
+
+        views = list(self.views.values())
+        storage = views[0].untyped_storage()
+        first = min(_start(view) for view in views) // _ALIGNMENT * _ALIGNMENT
+        end = max(_start(view) + _reach(view) for view in views)
+        if storage.nbytes() - (end - first) <= _SPARE_BYTES:
+            first, end = 0, storage.nbytes()
+        end -= (end - first) % self.dtype.size
+        whole = torch.empty(0, dtype=torch.uint8, device=views[0].device).set_(storage)
+        self.first, self.original = first, whole[first:end]
+        self.copy = self.original.clone()
+
+    @property
+    def dtype(self) -> DType:
+        names = {_type_name(view) for view in self.views.values()}
+        return _TYPES.get(names.pop(), DType.UINT8) if len(names) == 1 else DType.UINT8
+
+    def tensor(self, role: Role, **more: Any) -> Tensor:
+        dtype, view = self.dtype, self.views[self.name]
+        count = len(self.copy) // dtype.size
+        is_whole = view.is_contiguous() and view.numel() == count and view.dim()
+        offset = self.original.data_ptr() % _ALIGNMENT // dtype.size
+        shape = tuple(view.shape) if is_whole else (count,)
+        return Tensor(self.name, dtype, shape, role, offset=offset, **more)
+
+    def view_of(self, content: Any, view: Any) -> Any:
+        """The elements of `content`, bytes like the copy's, that `view` has of the original."""
+        size = view.element_size()
+        typed = content[: len(content) // size * size].view(view.dtype)
+        return typed.as_strided(view.shape, view.stride(), (_start(view) - self.first) // size)
+
+    def as_array(self, content: Any) -> Array:
+        values: Array = content.cpu().numpy().view(self.dtype.numpy)
+        return values.reshape(self.tensor(Role.INPUT).shape)
+
+
+class Copies:
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        import torch
+
+        self._by_storage: dict[int, Span] = {}
+        devices = set()
+
+        def enter(name: str, view: Any) -> None:
+            if not torch.is_tensor(view) or view.is_complex():
+                raise Uncopyable(f"{name} is no PyTorch tensor of real numbers")
+            if view.numel():
+                devices.add(view.device)
+                while any(name in span.views for span in self._by_storage.values()):
+                    name += "'"  # in a tuple
+                key = view.untyped_storage().data_ptr()
+                self._by_storage.setdefault(key, Span(name)).views[name] = view.detach()
+
+        for name, value in arguments.items():
+            with_tensors(value, lambda view, name=name: enter(name, view))  # type: ignore[misc]
+        if len(devices) > 1:
+            raise Uncopyable("its tensors are on several devices")
+        self.spans = {span.name: span for span in self._by_storage.values()}
+        for span in self.spans.values():
+            span.take()
+        self._by_copy = {span.copy.data_ptr(): span for span in self.spans.values()}
+
+    def copied(self, view: Any) -> Any:
+        span = self._by_storage.get(view.untyped_storage().data_ptr())
+        return span.view_of(span.copy, view) if span and view.numel() else view
+
+    def span_of(self, copied: Any) -> Span:
+        if span := self._by_copy.get(copied.untyped_storage().data_ptr()):
+            return span
+        raise Uncopyable("a hook or a heuristic gives it a tensor of its own")
+
+    def stand_in(self, copied: Any) -> StandIn:
+        if not copied.numel():
+            return StandIn(None, _type_of(copied))
+        span = self.span_of(copied)
+        skew = span.original.data_ptr() % _ALIGNMENT
+        return StandIn(span.name, _type_of(copied), _start(copied), skew)
+
+
+def _start(view: Any) -> int:
+    return int(view.storage_offset() * view.element_size())
+
+
+def _reach(view: Any) -> int:
+    steps = zip(view.shape, view.stride(), strict=True)
+    return int((1 + sum((extent - 1) * stride for extent, stride in steps)) * view.element_size())
+
+
+def _type_name(view: Any) -> str:
+    return str(view.dtype).removeprefix("torch.")
+
+
+def _type_of(view: Any) -> Any:
+    """NumPy's, so that the worker needs no PyTorch."""
+    if _type_name(view) not in _TYPES:
+        raise Uncopyable(f"ckprof does not know {view.dtype}")
+    return _TYPES[_type_name(view)].numpy

@@ -1,0 +1,104 @@
+"""One call of a decorated kernel as a problem, and its configurations as instances."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.instance import Instance
+from ckprof.core.plan import Plan
+from ckprof.core.problem import Chunk, Problem, Sample
+from ckprof.core.space import name_of
+from ckprof.core.target import Target
+from ckprof.core.tensor import Tensor
+from ckprof.tunable.bounds import Bound
+
+# In roundoffs, by the bytes of the narrowest float that a kernel touches: it may compute in that.
+_ROUNDINGS = {1: 2, 2: 8, 4: 1024, 8: 1024}
+
+
+def loose_share(dtypes: Sequence[DType], *, tf32: bool) -> float:
+    floats = [dtype for dtype in dtypes if not dtype.is_integer] + ([DType.FP16] if tf32 else [])
+    return max((dtype.roundoff * _ROUNDINGS[dtype.size] for dtype in floats), default=0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CallProblem(Problem):
+    key: Mapping[str, Any]
+    spans: tuple[Tensor, ...]
+    folder: Path  # has a file of values for each input, and of those expected for each output
+    moved_bytes: int
+    share: float
+    has_reference: bool
+
+    def values(self) -> dict[str, Any]:
+        return dict(self.key)
+
+    @property
+    def label(self) -> str:
+        return name_of(self.key)
+
+    def tensors(self) -> Sequence[Tensor]:
+        return self.spans
+
+    @property
+    def bytes(self) -> int:
+        return self.moved_bytes
+
+    @property
+    def is_drawn(self) -> bool:
+        return False
+
+    @property
+    def is_judged_by_pilot(self) -> bool:
+        return not self.has_reference
+
+    def file(self, tensor: Tensor, what: str) -> Path:
+        return self.folder / f"{self.spans.index(tensor)}.{what}"
+
+    def own_inputs(self) -> dict[str, Array]:
+        return {
+            t.name: np.memmap(self.file(t, "input"), t.dtype.numpy, "r", shape=t.shape)
+            for t in self.spans
+            if t.is_read
+        }
+
+    def reference(self, sample: Sample) -> Iterator[Chunk]:
+        for tensor in (tensor for tensor in self.spans if tensor.is_written):
+            if self.has_reference:
+                values = np.load(self.file(tensor, "expected.npy"))
+                values = values.view(tensor.dtype.numpy) if tensor.exact else values
+            else:
+                values = sample.piloted[tensor.name].astype(expected_type(tensor))
+            bound = Bound(before=sample.inputs.get(tensor.name), loose_share=self.share)
+            yield from bound.chunks(tensor, values.reshape(-1, *tensor.shape[1:]))
+
+
+def expected_type(tensor: Tensor) -> Any:
+    if tensor.exact:
+        return tensor.dtype.numpy
+    return np.float64 if tensor.dtype.size == 8 else np.float32
+
+
+@dataclass(frozen=True)
+class Captured(Instance[CallProblem]):
+    """What one configuration launches in that call."""
+
+    family = "user"
+    title: str
+    values: Mapping[str, Any] = field(compare=False)
+    steps: Plan = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self.values)
+
+    def plan(self, problem: CallProblem, target: Target) -> Plan:
+        return self.steps

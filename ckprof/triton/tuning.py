@@ -1,0 +1,93 @@
+"""Checks and times a captured call in a worker, which stays for a while for the next one."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ckprof.compilers import triton
+from ckprof.core.errors import Status
+from ckprof.core.op import Op
+from ckprof.core.plan import Kernel
+from ckprof.core.record import Record
+from ckprof.core.settings import Settings
+from ckprof.profiler.profiler import Profiler
+from ckprof.triton.call import CapturedCall, Check, facts_of
+from ckprof.triton.problem import CallProblem, Captured
+
+NO_MAJORITY = "no majority of the configurations agree, so none is checked"
+
+_IDLE_SECONDS = 20  # after which the worker ends, and gives back its memory
+_MOST_PILOTS = 4
+
+
+class _SharedWorker:
+    """One tuning at a time in a process, or they would spoil each other's times."""
+
+    def __init__(self) -> None:
+        self._turn, self._profiler = threading.Lock(), Profiler()
+        self._timer: threading.Timer | None = None
+        self.facts: dict[tuple[str, Kernel], Any] = {}
+
+    @contextmanager
+    def borrowed(self, settings: Settings) -> Iterator[Profiler]:
+        with self._turn:
+            if self._timer:
+                self._timer.cancel()
+            try:
+                self._profiler.open(settings)
+                yield self._profiler
+            finally:
+                self._timer = threading.Timer(_IDLE_SECONDS, self._close)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _close(self) -> None:
+        with self._turn:
+            self._profiler.close()
+
+
+_worker = _SharedWorker()
+os.register_at_fork(after_in_child=lambda: _SharedWorker.__init__(_worker))
+
+
+def tune(
+    name: str, call: CapturedCall, key: Mapping[str, Any], check: Check, settings: Settings
+) -> Record:
+    with _worker.borrowed(settings) as profiler, tempfile.TemporaryDirectory() as folder:
+        arch, known = profiler.machine.target.arch, _worker.facts
+        new = facts_of(profiler.compile(k for k in call.kernels if (arch, k) not in known))
+        known |= {(arch, kernel): facts for kernel, facts in new.items()}
+        facts = {kernel: known.get((arch, kernel), {}) for kernel in call.kernels}
+        problem = call.problem(key, check, facts, Path(folder))
+
+        def run(instances: list[Captured], settings: Settings) -> Record:
+            op = Op(
+                name, "", CallProblem, tuple(instances), (), versions={"triton": triton.version()}
+            )
+            return profiler.profile(op, problem, settings)
+
+        first = record = run(call.instances, settings)
+        if check.reference:
+            return record
+        agreeing: set[str] = set()  # with some pilot
+        for pilots in range(1, _MOST_PILOTS + 1):
+            ok, wrong = (_named(record, status) for status in (Status.OK, Status.WRONG))
+            if len(ok) > len(wrong) or not wrong:
+                return record
+            agreeing |= ok or {next(r.name for r in record.instances if r.name in wrong)}
+            if 2 * len(wrong - agreeing) <= len(ok | wrong) or pilots == _MOST_PILOTS:
+                break
+            order = sorted(call.instances, key=lambda each: each.name not in wrong - agreeing)
+            record = run(order, settings)
+        dissent = next(r for r in first.instances if r.status is Status.WRONG)
+        unchecked = run(call.instances, replace(settings, verify=False))
+        return replace(unchecked, warnings=(f"{NO_MAJORITY}; {dissent.name}: {dissent.reason}",))
+
+
+def _named(record: Record, status: Status) -> set[str]:
+    return {result.name for result in record.instances if result.status is status}

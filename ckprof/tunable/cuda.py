@@ -1,0 +1,110 @@
+"""The launches of a user's CUDA file."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ckprof.core.errors import UsageError, suggest
+from ckprof.core.plan import Argument, Kernel, KernelLaunch, LauncherCall, Step
+from ckprof.core.target import Target
+from ckprof.tunable.arguments import In, Scratch, lowered
+from ckprof.tunable.launches import Launch
+from ckprof.tunable.recipes import Recipe
+from ckprof.tunable.signature import signature_check
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_COMPILERS = ("auto", "nvrtc", "nvcc")
+
+
+@dataclass(frozen=True)
+class CudaLauncher:
+    kernel: Kernel  # the file and how to compile it
+    launches: Recipe | Mapping[str, Recipe]  # all of them, or the fields of the only one
+    defines: Recipe
+    runtime: frozenset[str]
+
+    def __call__(
+        self, declared: Mapping[str, Any], fields: dict[str, Any], params: dict[str, Any], _: Target
+    ) -> list[Step]:
+        known, steps = fields | params, []
+        tensors = [x.tensor(name) for name, x in declared.items() if isinstance(x, In | Scratch)]
+        launches = self._launches(known, list(declared))
+        entries = "".join(launch.entry for launch in launches)
+        kept_out = self.runtime.union(_PLACEHOLDER.findall(entries))
+        macros = {name: value for name, value in params.items() if name not in kept_out}
+        defines = tuple((k, _in_c(v)) for k, v in (macros | dict(self.defines(known))).items())
+        for launch in launches:
+            entry, named = _filled(launch.entry, known), _named(launch.arguments, declared)
+            check = signature_check(entry, named, tensors)
+            kernel = replace(self.kernel, entry=entry, defines=defines, suffix=check)
+            steps.append(_step(launch, kernel, tuple(value for _, value in named)))
+        return steps
+
+    def _launches(self, known: Mapping[str, Any], names: Sequence[str]) -> Sequence[Launch]:
+        launches = self.launches
+        if isinstance(launches, Mapping):
+            return [Launch(arguments=names, **{k: each(known) for k, each in launches.items()})]
+        given = launches(known)
+        if not (isinstance(given, list | tuple) and {type(each) for each in given} == {Launch}):
+            raise UsageError(f"`launches` gives {given!r:.60}, not a list of ckprof.Launch")
+        return given
+
+
+def _step(launch: Launch, kernel: Kernel, arguments: tuple[Argument, ...]) -> Step:
+    if kernel.is_launcher:
+        return LauncherCall(kernel, arguments)
+    grid, block, (shared_bytes, *_), (cluster, *_) = map(
+        launch.extents, ("grid", "block", "shared_bytes", "cluster")
+    )
+    return KernelLaunch(kernel, grid, block, arguments, shared_bytes, cluster)
+
+
+def _named(arguments: Sequence[Any], declared: Mapping[str, Any]) -> list[tuple[str, Argument]]:
+    named = []
+    for place, given in enumerate(arguments, 1):
+        if isinstance(given, In | Scratch) or (isinstance(given, str) and given not in declared):
+            hint = suggest(str(given), declared)
+            raise UsageError(f"a Launch takes {given!r}, which `arguments` does not name; {hint}")
+        is_name = isinstance(given, str)
+        name, value = (given, declared[given]) if is_name else (f"argument{place}", given)
+        named.append((name, lowered(name, value)))
+    return named
+
+
+def check_placeholders(entry: str, known: Iterable[str]) -> None:
+    if name := min(set(_PLACEHOLDER.findall(entry)).difference(known), default=""):
+        raise UsageError(f"`entry` asks for {name!r}, which is no field or parameter")
+
+
+def _filled(entry: str, known: Mapping[str, Any]) -> str:
+    check_placeholders(entry, known)
+    return _PLACEHOLDER.sub(lambda found: _in_c(known[found[1]]), entry)
+
+
+def _in_c(value: object) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def file_kernel(
+    source: Path, compiler: str, folders: Sequence[Path], options: Any, *, is_launcher: bool
+) -> Kernel:
+    words = tuple(options.split() if isinstance(options, str) else map(str, options))
+    if compiler not in _COMPILERS or (is_launcher and compiler == "nvrtc"):
+        raise UsageError(f"`compiler` is auto, nvcc or, without `host`, nvrtc; not {compiler!r}")
+    if missing := [folder for folder in folders if not folder.is_dir()]:
+        raise UsageError(f"`include_dirs` has {missing[0]}, which is no folder")
+    if any(word.startswith(("-I", "--include-path", "-isystem")) for word in words):
+        raise UsageError(
+            "give folders of headers as `include_dirs`, so that the cache follows them"
+        )
+    return Kernel(
+        source,
+        "",
+        foreign=True,
+        compiler="nvcc" if is_launcher else compiler,
+        include_dirs=tuple(folders),
+        options=words,
+        is_launcher=is_launcher,
+    )
