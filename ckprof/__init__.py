@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ckprof.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ckprof.api import autotune, profile, read_records
+    from ckprof.api import autotune, check, profile, read_records
     from ckprof.core.errors import CkprofError, MachineError, Status, UsageError
     from ckprof.core.plan import ceil_div
     from ckprof.core.record import Record, Result
@@ -31,6 +31,7 @@ __all__ = [
     "UsageError",
     "autotune",
     "ceil_div",
+    "check",
     "profile",
     "read_records",
 ]

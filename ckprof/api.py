@@ -1,4 +1,4 @@
-"""`profile` and `autotune`. Their keywords are the command line's flags."""
+"""`profile`, `autotune` and `check`. Their keywords are the command line's flags."""
 
 import os
 import warnings
@@ -17,6 +17,9 @@ from ckprof.core.settings import Settings
 from ckprof.deploy.dispatch import Dispatch
 from ckprof.deploy.tuned import Tuned
 from ckprof.deploy.tuner import Tuner, Winner
+from ckprof.judge.problem import SETTINGS, Precisions
+from ckprof.judge.source import Source
+from ckprof.judge.task import task_for
 from ckprof.profiler.profiler import Profiler
 from ckprof.profiler.selection import check_settings
 from ckprof.store import record_file
@@ -79,6 +82,46 @@ def autotune(
         for winner in winners:
             winner.heed_warnings(found, settings, partial(warnings.warn, stacklevel=3))
         return Tuned(found, Dispatch(tuner, winners), settings)
+
+
+def check(reference: Any, candidates: Any, get_inputs: Any = None, **flags: Any) -> Record:
+    """Says whether each candidate computes a PyTorch reference, and how fast.
+
+    Each is a function or a Python file. `candidates` may be one, a list, or a dict by name.
+    `get_inputs` gives the arguments, and is for a reference that is a function.
+    """
+    flags = {name: _as_flag(value) for name, value in flags.items()}
+    known = [*Precisions.options(), *SETTINGS]
+    if unknown := [name for name in flags if name not in known]:
+        raise UsageError(f"there is no option {unknown[0]!r}; {suggest(unknown[0], known)}")
+    settings = Settings.of(**{name: flags.pop(name) for name in SETTINGS if name in flags})
+    if not isinstance(candidates, Mapping):
+        listed = candidates if isinstance(candidates, list | tuple) else [candidates]
+        candidates = dict(zip(_distinct_names(listed), listed, strict=True))
+    sources = [_source(str(name), "run", each) for name, each in candidates.items()]
+    (name,) = _distinct_names([reference])
+    truth = _source(name, "reference", reference, get_inputs=get_inputs)
+    with Profiler() as profiler:
+        task = task_for(truth, sources, Precisions.of(**flags), settings, profiler)
+        return profiler.run(task).record
+
+
+def _source(name: str, role: str, given: Any, **more: Any) -> Source:
+    if not isinstance(given, str | os.PathLike):
+        return Source.of_functions(name, **{role: given}, **more)
+    if any(more.values()):
+        raise UsageError("a reference's file has its own get_inputs")
+    return Source.of_file(given, name)
+
+
+def _distinct_names(given: Sequence[Any]) -> list[str]:
+    names = [
+        Path(each).stem
+        if isinstance(each, str | os.PathLike)
+        else getattr(each, "__name__", type(each).__name__)
+        for each in given
+    ]
+    return [f"{name} {i}" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
 def _read(op: Op[Any], flags: Mapping[str, Any]) -> tuple[dict[str, Sequence[Any]], dict[str, Any]]:

@@ -56,6 +56,9 @@ class Child:
         except (EOFError, ConnectionError):
             raise self._death() from None
 
+    def signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
     def close(self) -> None:
         self._connection.close()
         if self._process.returncode is None:
@@ -83,9 +86,11 @@ def parent() -> tuple[Callable[[], Any], Callable[[object], None]]:
             traceback.print_exc()
         os._exit(1)
 
+    write = connection.send
+
     def send(message: object) -> None:
         try:
-            connection.send(message)
+            write(message)
         except ConnectionError:
             os._exit(1)
 

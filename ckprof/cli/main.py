@@ -30,6 +30,7 @@ _TOOLS = {
     "sweep": ("sweep", "Run sweeps: on one GPU, on several, or on a cluster."),
     "init": ("init", "A first description of the kernel in a CUDA file, for `tune`."),
     "tune": ("tune", "Tune a kernel of your own, which a short Python file describes."),
+    "check": ("check", "Is this kernel right, and how fast? Against a PyTorch reference."),
     "export": ("export", "The winner as one CUDA file with a C launcher."),
     "compare": ("compare", "Fail if anything got slower or wrong between two files of records."),
     "report": ("report", "One HTML page of charts from files of records."),
@@ -39,7 +40,8 @@ _TOOLS = {
 
 def _command(word: str) -> click.Command:
     name = word.replace("_", "-")
-    if name in _TOOLS:
+    is_users = name in ("init", "check") and name in ops.summaries()  # whose op came first
+    if name in _TOOLS and not is_users:
         tool: click.Command = importlib.import_module(f"ckprof.cli.{_TOOLS[name][0]}").command
         return tool
     if name not in ops.built_in() and name not in ops.summaries():

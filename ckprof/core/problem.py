@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 from ckprof.core.dtypes import Array
 from ckprof.core.fills import Fill
@@ -95,6 +95,10 @@ class Problem(Options, ABC):
     def is_judged_by_pilot(self) -> bool:
         """Whether its instances are held to the first of them, for want of a reference."""
         return False
+
+    def own_harness(self, backend: Any, settings: Any) -> Any:
+        """The profiler's `Harness`, where instances do not work on `tensors`."""
+        return None
 
     def adapted(self, name: str, drawn: Array) -> Array:
         """A generated input, made fit for the problem."""

@@ -47,7 +47,6 @@ def _touched_bytes(problem: Problem) -> int:
 
 class Burst:
     def __init__(self, timer: Timer, workload: Workload, plan: Plan, best: float) -> None:
-        """`best` is the least `rough` time of the instances so far."""
         self._timer, self._workload = timer, workload
         target, settings, watch = workload.target, workload.settings, workload.watch
         sets = workload.sets

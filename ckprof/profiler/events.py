@@ -1,6 +1,6 @@
 """What the profiler sends to its worker, and what comes back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -61,6 +61,8 @@ class Finished(NamedTuple):
     whole: bool  # else a fault has broken the worker, and another has to go on
     busy: bool  # another process had a share of the GPU when timing began
 
+
+Question: TypeAlias = Callable[[Any], Any]  # takes the worker's backend
 
 # Text is for --log, and None says that no candidate is running any more.
 Event: TypeAlias = Progress | Running | Settled | Note | Finished | str | None

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,16 +21,15 @@ from ckprof.core.plan import Kernel, Plan
 from ckprof.core.problem import STANDARD, Problem
 from ckprof.core.settings import Settings
 from ckprof.profiler import candidates, files
-from ckprof.profiler.bursts import Burst, sets_wanted, unrestored_by
+from ckprof.profiler.bursts import sets_wanted, unrestored_by
 from ckprof.profiler.candidates import Candidate
 from ckprof.profiler.check import checker
 from ckprof.profiler.check.checker import Verdict
-from ckprof.profiler.check.draw import Draw
 from ckprof.profiler.check.reference import NotFinite
-from ckprof.profiler.events import Event, Finished, Job, Note, Progress, Running, Settled
+from ckprof.profiler.events import Event, Finished, Job, Note, Progress, Question, Running, Settled
 from ckprof.profiler.figures import figures_of
+from ckprof.profiler.harness import Harness, KernelHarness, Timed
 from ckprof.profiler.rounds import race
-from ckprof.profiler.workload import Runs, Workload
 
 
 class _Stop(Exception):
@@ -49,14 +48,16 @@ class Loop:
         self._pool = ThreadPoolExecutor(min(cores, 32), initializer=backend.attach_thread)
         self._libraries = ThreadpoolController()
         self._ahead: dict[Kernel, Future[Binary]] = {}
-        self._workloads: dict[Problem, Workload] = {}
+        self._workloads: dict[Problem, Harness] = {}
 
-    def serve(self, request: Job | list[Kernel], emit: Callable[[Any], None]) -> None:
+    def serve(self, request: Job | list[Kernel] | Question, emit: Callable[[Any], None]) -> None:
         sources.forget_edited_files()
         if isinstance(request, Job):
             self._run(request, emit)
-            return
-        emit(list(self._compilers.map(self._binary_or_reason, request)))
+        elif callable(request):
+            emit(request(self.backend))
+        else:
+            emit(list(self._compilers.map(self._binary_or_reason, request)))
 
     def _binary_or_reason(self, kernel: Kernel) -> Binary | str:
         try:
@@ -101,26 +102,36 @@ class Loop:
         self.backend.attach_thread()
         baselines = self._pool.submit(lambda: list(candidates.baselines(job, target)))
         self.emit(Progress("reference"))
-        self.prepare()
+        harness = self.prepare()
         self.enter(baselines.result())
-        self.verify()
-        if self.timer:
-            self.time(self.timer)
+        instances = [c for c in self.candidates if c.is_instance]
+        for first in range(0, len(instances), harness.at_once):
+            group = [*instances[first:][: harness.at_once], *self.candidates[len(instances) :]]
+            harness.admit([c.plan for c in group if c.is_ok])
+            for stage in harness.stages:
+                self.verify(group, stage, is_last=stage == harness.stages[-1])
+            if self.timer:
+                self.time(group, self.timer)
+        self.tell_notes(harness)
         self.show_best()
 
-    def prepare(self) -> None:
+    def prepare(self) -> Harness:
         problem = self.job.problem
         try:
-            workload = self.piloted() if problem.is_judged_by_pilot else self.workload(problem)
+            harness = self.piloted() if problem.is_judged_by_pilot else self.workload(problem)
         except (NotFinite, UsageError):
             if self.job.edge:  # the user's own functions may refuse such data
                 raise _Stop from None
             raise
+        self.tell_notes(harness)
+        return harness
+
+    def tell_notes(self, harness: Harness) -> None:
         if not self.job.edge:
-            for note in workload.notes():
+            for note in harness.notes():
                 self.emit(note)
 
-    def piloted(self) -> Workload:
+    def piloted(self) -> Harness:
         """The outputs of the first instance that runs stand for the reference."""
         problem = self.job.problem
         for candidate in [c for c in self.candidates if c.is_ok]:
@@ -149,26 +160,19 @@ class Loop:
 
     # ---- Verify
 
-    def verify(self) -> None:
-        waiting = [c for c in self.candidates if c.is_ok]
-        stage = f"edge draw: {self.job.edge.value}" if self.job.edge else "compiling and checking"
+    def verify(self, group: Sequence[Candidate], stage: str, *, is_last: bool) -> None:
+        waiting = [c for c in group if c.is_ok]
+        title = f"edge draw: {self.job.edge.value}" if self.job.edge else stage
         for done, candidate in enumerate(waiting):
-            self.emit(Progress(stage, done, len(waiting)))
+            self.emit(Progress(title, done, len(waiting)))
             with self.blame(candidate):
                 self.compile(candidate)
-                if candidate.key in self.job.settled:
-                    continue
-                workload = self.workload(candidate.problem)
-                runs, (main, *further) = workload.bind(candidate.plan), workload.draws
-                repeats = self.settings.verify_repeat
-                for repeat in range(repeats):
-                    when = f"in run {repeat + 1} of {repeats}, " if repeat else ""
-                    self.check(candidate, runs, main, when)
-                if self.settings.norm_check:
-                    candidate.result = replace(candidate.result, frobenius=workload.frobenius())
-                for draw in further:
-                    self.check(candidate, runs, draw, f"on {draw.name}, ")
-                self.settle(candidate)
+                if candidate.key not in self.job.settled:
+                    harness = self.workload(candidate.problem)
+                    for verdict in harness.verdicts(candidate.plan, candidate.bound, stage):
+                        self.judge(candidate, verdict)
+                    if is_last:
+                        self.settle(candidate)
 
     def compile(self, candidate: Candidate) -> None:
         compiled = [self.builds[kernel].result() for kernel in candidate.plan.kernels]
@@ -188,26 +192,27 @@ class Loop:
             if self.settings.dump:
                 files.dump(self.settings.dump, candidate.key.name, candidate.plan.kernels, compiled)
 
-    def check(self, candidate: Candidate, runs: Runs, draw: Draw, when: str) -> None:
-        workload = self.workload(candidate.problem)
-        verdict = workload.trial([*runs.setup, *runs.steps], runs, candidate.bound, draw)
-        self.judge(candidate, workload, verdict, when)
-
-    def judge(self, candidate: Candidate, workload: Workload, verdict: Verdict, when: str) -> None:
-        errors = [error for error in (candidate.result.error, verdict.error) if error is not None]
-        error = None if verdict.error is None else float(f"{max(errors):.4g}")
-        candidate.result = replace(candidate.result, error=error)
+    def judge(self, candidate: Candidate, verdict: Verdict) -> None:
+        result = candidate.result
+        errors = [error for error in (result.error, verdict.error) if error is not None]
+        candidate.result = replace(
+            result,
+            error=None if verdict.error is None else float(f"{max(errors):.4g}"),
+            frobenius=result.frobenius if verdict.frobenius is None else verdict.frobenius,
+            warnings=(*result.warnings, *verdict.warnings),
+        )
         if verdict.faults:
             if candidate.is_instance:
-                self.show(workload)
-            raise InstanceError(Status.WRONG, when + "; ".join(verdict.faults))
+                self.show()
+            raise InstanceError(Status.WRONG, verdict.when + "; ".join(verdict.faults))
 
-    def workload(self, problem: Problem) -> Workload:
+    def workload(self, problem: Problem) -> Harness:
         if problem not in self._workloads:
-            self._workloads[problem] = self.new_workload(problem)
+            own = problem.own_harness(self.backend, self.settings)
+            self._workloads[problem] = own or self.new_workload(problem)
         return self._workloads[problem]
 
-    def new_workload(self, problem: Problem, pilot: Plan | None = None) -> Workload:
+    def new_workload(self, problem: Problem, pilot: Plan | None = None) -> Harness:
         job, settings, bounds = self.job, self.settings, frozenset([STANDARD])
         sets = sets_wanted(problem, self.backend.target, settings) if self.timer else 1
         further = problem == job.problem and settings.checks_further and not job.edge
@@ -216,24 +221,26 @@ class Loop:
         else:  # a baseline's own
             settings = replace(settings, load=())
         means = self.backend, self._pool, self.watch
-        return Workload(*means, problem, settings, bounds, sets, job.edge, pilot, further=further)
+        return KernelHarness(
+            *means, problem, settings, bounds, sets, job.edge, pilot, further=further
+        )
 
     # ---- Time
 
-    def time(self, timer: Timer) -> None:
+    def time(self, group: Sequence[Candidate], timer: Timer) -> None:
         self.emit(Progress("timing"))
-        self.busy = timer.is_shared()
+        self.busy |= timer.is_shared()
         if flag := unrestored_by(self.job.problem, self.settings):
             cause = "timed launches find their in-place tensors as the launch before left them"
             self.emit(Note("warnings", f"under {flag}, {cause}"))
-        bursts: dict[Candidate, Burst] = {}
-        for candidate in [c for c in self.candidates if c.is_ok]:
+        bursts: dict[Candidate, Timed] = {}
+        for candidate in [c for c in group if c.is_ok]:
             with self.blame(candidate):
                 rivals = [each.rough for c, each in bursts.items() if c.is_instance]
                 workload, best = self.workload(candidate.problem), min(rivals, default=math.inf)
-                bursts[candidate] = Burst(timer, workload, candidate.plan, best)
-        if count := sum(each.is_uncaptured for each in bursts.values()):
-            how = "timed between events, with the host's time: no graph can hold the launcher"
+                bursts[candidate] = workload.burst(timer, candidate.plan, best)
+        if count := sum(each.is_uncaptured for c, each in bursts.items() if c.is_instance):
+            how = "timed between events, with the host's time: no graph can hold the host code"
             self.emit(Note("notices", f"{count} of the instances are {how}"))
 
         def burst(candidate: Candidate) -> float | None:
@@ -250,8 +257,11 @@ class Loop:
             with self.blame(candidate):
                 if self.settings.verify:
                     verdict = bursts[candidate].check(candidate.bound)
-                    self.judge(candidate, self.workload(problem), verdict, "once timed, ")
+                    self.judge(candidate, replace(verdict, when="once timed, "))
                 figures = figures_of(problem, timing, self.backend.target, self.settings)
+                figures["warnings"] = tuple(
+                    dict.fromkeys(candidate.result.warnings + figures["warnings"])
+                )
                 self.settle(candidate, uncaptured=bursts[candidate].is_uncaptured, **figures)
 
     # ---- --save and --log
@@ -264,12 +274,14 @@ class Loop:
         workload = self.workload(self.job.problem)
         with self.blame(best):
             if len(self.candidates) > 1 or not self.settings.debug:  # which has one launch alone
-                self.check(best, workload.bind(best.plan), workload.draws[0], "")
-            self.show(workload)
+                self.judge(best, next(workload.verdicts(best.plan, best.bound, "")))
+            self.show()
 
-    def show(self, workload: Workload) -> None:
+    def show(self) -> None:
         if self.shown or not (self.settings.save or self.settings.log):
             return
+        workload = self.workload(self.job.problem)
+        assert isinstance(workload, KernelHarness)  # no other takes these flags
         self.shown, arrays = True, workload.arrays()
         if self.settings.save:
             files.save(self.settings.save, arrays)

@@ -23,7 +23,7 @@ from ckprof.core.task import Task
 from ckprof.profiler import files
 from ckprof.profiler.check.buffers import footprint
 from ckprof.profiler.check.edges import with_edge_warnings
-from ckprof.profiler.events import Finished, Job, Key, Note, Progress, Running, Settled
+from ckprof.profiler.events import Finished, Job, Key, Note, Progress, Question, Running, Settled
 from ckprof.profiler.search import search
 from ckprof.profiler.selection import Entry, chosen_for, shortlist
 from ckprof.profiler.worker import InProcess, Worker
@@ -85,6 +85,12 @@ class Profiler:
         worker, request = self._worker or self._start(), list(dict.fromkeys(kernels))
         worker.send(request)
         return dict(zip(request, self._answer(worker), strict=True))
+
+    def ask(self, question: Question) -> Any:
+        """Calls it in the worker, where a user's code belongs."""
+        worker = self._worker or self._start()
+        worker.send(question)
+        return self._answer(worker)
 
     def run(self, task: Task, stored: Sequence[Record] = ()) -> Outcome:
         """One of `stored`, the problem's earlier records from the oldest on, may stand for it."""

@@ -73,6 +73,7 @@ class Workload:
         # compute-sanitizer sees a stray access only if no guard band takes it.
         self._guard = 0 if settings.debug else GUARD_BYTES
         self.warnings: list[str] = []
+        self._notes: list[Note] | None = None
         wanted = {MAIN: (settings.init, settings.seed)}
         if further and problem.is_drawn:
             wanted[SECOND] = settings.init, settings.seed + 1
@@ -155,6 +156,10 @@ class Workload:
 
     def notes(self) -> Iterator[Note]:
         """What the record has to say of the data and of the check."""
+        self._notes = [*self._find_notes()] if self._notes is None else self._notes
+        return iter(self._notes)
+
+    def _find_notes(self) -> Iterator[Note]:
         main, warnings = self.draws[0], list(self.warnings)
         if warning := self.problem.warning:
             warnings.append(warning)

@@ -19,7 +19,8 @@ def title(record: Record) -> str:
     if problem := known_problem(record):
         label = problem.label
     else:
-        label = " ".join(f"{name}={value}" for name, value in record.problem.items())
+        given = {name: value for name, value in record.problem.items() if value is not None}
+        label = " ".join(f"{name}={value}" for name, value in given.items())
     name = (record.case or {}).get("name")
     return " ".join(filter(None, [name and f"{name}:", record.op, label, record.variant]))
 

@@ -12,7 +12,7 @@ import triton
 
 from ckprof.compilers import cache
 from ckprof.compilers.triton import internals
-from ckprof.compilers.triton.internals import OUT_OF_RESOURCES, Function, with_tensors
+from ckprof.compilers.triton.internals import OUT_OF_RESOURCES, Function, extents_of, with_tensors
 from ckprof.core.errors import CkprofError, InstanceError, MachineError, Status, UsageError, suggest
 from ckprof.core.record import Record
 from ckprof.core.settings import Settings
@@ -22,7 +22,7 @@ from ckprof.store.code import code_digest
 from ckprof.store.fingerprint import checker_digest
 from ckprof.store.record_file import parse_record
 from ckprof.triton import tuning
-from ckprof.triton.call import CapturedCall, Check, extents_of, plain
+from ckprof.triton.call import CapturedCall, Check, plain
 from ckprof.triton.copies import Uncopyable
 from ckprof.triton.problem import CallProblem
 from ckprof.tunable.arguments import check_tolerance

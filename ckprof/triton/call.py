@@ -11,7 +11,7 @@ import numpy as np
 
 from ckprof.compilers.base import Binary
 from ckprof.compilers.triton import TritonLaunch, launch_of
-from ckprof.compilers.triton.internals import Function, TensorDescriptor, with_tensors
+from ckprof.compilers.triton.internals import Function, TensorDescriptor, extents_of, with_tensors
 from ckprof.core.errors import UsageError
 from ckprof.core.plan import Copy, Kernel, Memset, Plan, Step
 from ckprof.core.tensor import UNWRITTEN_BYTE, Role, Tensor
@@ -37,10 +37,6 @@ def plain(values: Mapping[str, Any]) -> dict[str, Any]:
         else str(x)
         for name, x in values.items()
     }
-
-
-def extents_of(grid: Any, keywords: Mapping[str, Any]) -> tuple[int, ...]:
-    return tuple(map(int, grid(dict(keywords)) if callable(grid) else grid))
 
 
 class CapturedCall:

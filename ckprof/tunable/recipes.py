@@ -1,6 +1,7 @@
 """A user's functions, which ask by their parameters' names for the values that they need."""
 
 import inspect
+import sys
 import sysconfig
 import traceback
 from collections.abc import Collection, Mapping
@@ -49,7 +50,11 @@ class Recipe:
 def described(error: BaseException) -> str:
     """With the outermost line of the user's own code."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = (f for f in frames if not f.filename.startswith((_PACKAGE, *_LIBRARIES, "<frozen")))
+    callers = (
+        sys.modules[name].__path__[0] + "/" for name in {"torch", "triton"} & sys.modules.keys()
+    )
+    foreign = _PACKAGE, *_LIBRARIES, *callers, "<frozen"
+    own = (frame for frame in frames if not frame.filename.startswith(foreign))
     place = next((f"{frame.filename}:{frame.lineno}: " for frame in own), "")
     kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
     return f"{place}{kind}{error}"

@@ -20,7 +20,9 @@ _FLUSH_THREADS = 256
 class GraphTimer:
     def __init__(self, backend: Backend, stream: Any) -> None:
         self._backend, self._stream = backend, stream
-        self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
+        self._start, self._end = runtime.eventCreate(), runtime.eventCreate()
+        # Taken now, as code that is timed later may patch a library's functions.
+        self._record, self._elapsed = runtime.eventRecord, runtime.eventElapsedTime
 
     def capture(self, work: Sequence[Work], *, strict: bool = False) -> Work:
         mode = runtime.streamCaptureModeThreadLocal if strict else runtime.streamCaptureModeRelaxed
@@ -42,13 +44,13 @@ class GraphTimer:
         if flush:
             self._flush()
         block()
-        self._start.record(self._stream)
+        self._record(self._start, self._stream.ptr)
         for queue in work:
             queue()
-        self._end.record(self._stream)
+        self._record(self._end, self._stream.ptr)
         released[0] = 1
         self._backend.synchronize()
-        return float(cupy.cuda.get_elapsed_time(self._start, self._end)) / 1e3
+        return float(self._elapsed(self._start, self._end)) / 1e3
 
     def is_shared(self) -> bool:
         found, watch = self._watcher

@@ -332,6 +332,22 @@ def interpret(
             raise Untested(f"Triton's interpreter cannot run it: {error!r}") from None
 
 
+def interpret_every_launch() -> None:
+    """For a process with no GPU, that runs a user's own calls of Triton."""
+
+    def run(jit: Any, *ordered: Any, grid: Any, warmup: bool, **named: Any) -> None:
+        function = Function.of(jit)
+        keywords = function.completed(dict(zip(jit.arg_names, ordered, strict=False), **named))
+        interpret(function, keywords, extents_of(grid, keywords))
+
+    JITFunction.run = run
+    Autotuner._bench = lambda *_, **__: [0.0]
+
+
+def extents_of(grid: Any, keywords: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(map(int, grid(dict(keywords)) if callable(grid) else grid))
+
+
 def _converted(value: Any) -> Any:
     if isinstance(value, float):
         return interpreter.interpreter_semantic.to_tensor(value)

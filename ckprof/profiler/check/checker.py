@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +30,13 @@ _THREADS = 256
 _KEPT_CALLS = 64
 
 
-class Verdict(NamedTuple):
+@dataclass(frozen=True)
+class Verdict:
     error: float | None  # the worst element's error over its bound, if that is finite
     faults: list[str]
+    when: str = ""  # goes before the faults
+    frobenius: float | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Checker:

@@ -1,0 +1,1 @@
+"""A PyTorch reference and its candidates as an op. PyTorch is imported in workers alone."""

@@ -1,0 +1,187 @@
+"""The process of one candidate or baseline. Each method of `Runner` answers one command."""
+
+import pickle
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ckprof.backends import open_backend
+from ckprof.child import parent
+from ckprof.core.errors import InstanceError, Status
+from ckprof.core.settings import Settings
+from ckprof.judge import models
+from ckprof.judge.arena import Arena, Layout
+from ckprof.judge.problem import COMPILED, Entrant, Precisions
+from ckprof.tunable.recipes import described
+
+_NEEDS_A_GPU = re.compile(r"(?i)cuda|cupy|nvidia|\bgpu|active drivers")
+_PLAIN = (torch.Tensor, torch.nn.Parameter)  # a subclass could put off its work until it is read
+
+
+class Runner:
+    emulated = False
+
+    def start(
+        self, entrant: Entrant, precisions: Precisions, settings: Settings, emulated: bool
+    ) -> None:
+        self._entrant, self._precisions, self._settings = entrant, precisions, settings
+        self.emulated, self._device = emulated, torch.device("cpu")
+        self._copy = torch._C.TensorBase.copy_
+        models.allow_tf32(precisions.precision is not None)
+        if emulated:
+            return
+        import cupy
+
+        self._device = torch.device("cuda", settings.device)
+        torch.cuda.set_device(self._device)
+        backend = open_backend(settings.replaced(backend="cuda"))
+        assert backend.timer
+        # All that times is taken now, before the candidate could patch it.
+        self._seconds, self._capture = backend.timer.seconds, backend.timer.capture
+        self._synchronize, self._stream = cupy.cuda.runtime.deviceSynchronize, backend.stream
+        self._seconds([], flush=True, waits=True)
+
+    def load(self) -> None:
+        self._module = self._entrant.source.load()
+
+    def build(self, init_inputs: bytes) -> None:
+        is_baseline, seed = self._entrant.baseline, self._settings.seed
+        names = ("Model", "reference") if is_baseline else ("ModelNew", "run")
+        arguments = pickle.loads(init_inputs)
+        self._model = models.built(
+            self._module, names, arguments, seed, self._device, self._precisions.dtype
+        )
+        if self.emulated and "triton" in sys.modules:
+            from ckprof.compilers.triton.internals import interpret_every_launch
+
+            interpret_every_launch()
+
+    def attach(self, layout: Layout, updated: Sequence[int], evaluates: bool) -> None:
+        """`updated` are the inputs that the reference itself changes."""
+        self._arena, self._updated = Arena.opened(layout), updated
+        if evaluates and isinstance(self._model, torch.nn.Module):
+            self._model.eval()
+        if self._entrant.baseline == COMPILED:
+            self._model = torch.compile(self._model)
+
+    def call(self, form: Any, traces: bool = False) -> tuple[float, frozenset[str]]:
+        """On the arena's inputs. Gives the seconds until all streams are idle, and operators."""
+        results: list[Any] = []
+
+        def run() -> None:
+            results.append(self._run(form))
+
+        seconds, operators = 0.0, frozenset[str]()
+        traces = traces and "torch._dynamo" not in sys.modules  # which would compile the watcher
+        if traces:
+            operators = models.operators(run)
+        elif self.emulated:
+            run()
+        else:
+            work = self._synchronize, run, self._synchronize
+            seconds = self._seconds(work, flush=self._settings.cache == "cold", waits=True)
+        if traces and not self.emulated:
+            self._synchronize()
+        self._deliver(results[0])
+        return seconds, operators
+
+    def capture(self, form: Any) -> None:
+        """PyTorch takes the graph's memory for free, so nothing may allocate while it is used."""
+        with self._on_own_stream():
+            for _ in range(2):
+                self._run(form)
+                self._synchronize()
+            self._graph = self._capture([lambda: setattr(self, "_static", self._run(form))])
+
+    def replay(self) -> float:
+        seconds = self._seconds([self._graph], flush=self._settings.cache == "cold")
+        self._deliver(self._static)
+        return seconds
+
+    def release(self) -> None:
+        """Gives back the memory of its calls. Any graph is then void."""
+        self._static = None
+        if not self.emulated:
+            torch.cuda.empty_cache()
+
+    def _run(self, form: Any) -> Any:
+        tensors = iter(self._arena.inputs)
+        inputs = pytree.tree_map(lambda x: next(tensors).detach() if x is ... else x, form)
+        precision = self._precisions.precision if self._entrant.baseline else None
+        with models.in_precision(precision, self._device) if precision else nullcontext():
+            return self._model(*inputs)
+
+    def _deliver(self, result: Any) -> None:
+        """At once and on another stream, so that work which is still under way is missed."""
+        outputs = [*models.outputs_of(result), *(self._arena.inputs[i] for i in self._updated)]
+        slots = self._arena.outputs
+        if len(outputs) != len(slots):
+            counts = (len(each) - len(self._updated) for each in (outputs, slots))
+            raise InstanceError(Status.WRONG, "it gives {} outputs for {}".format(*counts))
+        pairs = enumerate(zip(outputs, slots, strict=True))
+        tensors = [self._as_tensor(place, *pair) for place, pair in pairs]
+        with self._on_own_stream():
+            for slot, tensor in zip(slots, tensors, strict=True):
+                self._copy(slot, tensor)
+        if not self.emulated:
+            self._synchronize()
+
+    def _as_tensor(self, place: int, output: Any, slot: Any) -> Any:
+        if type(output) in (int, float, bool) or type(output).__module__ == "cupy":
+            output = torch.as_tensor(output, device=self._device)
+        if type(output) not in _PLAIN:
+            raise InstanceError(
+                Status.WRONG, f"output {place} is a {type(output).__name__}, not a plain tensor"
+            )
+        if self._entrant.baseline and self._precisions.precision:
+            return output  # autocast leaves it narrow
+        got, wanted = (models.described(x.dtype, x.shape) for x in (output, slot))
+        if got != wanted:
+            raise InstanceError(Status.WRONG, f"output {place} is {got}, not {wanted}")
+        return output
+
+    @contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        if self.emulated:
+            yield
+            return
+        import cupy
+
+        with (
+            torch.cuda.stream(torch.cuda.ExternalStream(self._stream)),
+            cupy.cuda.ExternalStream(self._stream),
+        ):
+            yield
+
+
+def _failure(error: BaseException, command: str, *, emulated: bool) -> tuple[Status, str]:
+    if isinstance(error, InstanceError):
+        return error.status, str(error)
+    reason, frames = described(error), traceback.extract_tb(error.__traceback__)
+    if isinstance(error, torch.OutOfMemoryError):
+        return Status.UNSUPPORTED, f"the GPU has no room for it: {reason.partition('.  ')[0]}"
+    if emulated and _NEEDS_A_GPU.search(f"{error} {frames[-1].line}"):
+        return Status.UNSUPPORTED, f"it needs a GPU: {reason.splitlines()[0]}"
+    return Status.COMPILE_ERROR if command in ("load", "build") else Status.CRASH, reason
+
+
+def _serve(receive: Callable[[], Any], send: Callable[[object], None]) -> None:
+    runner = Runner()
+    commands = {name: getattr(runner, name) for name in vars(Runner)}
+    torch.set_grad_enabled(False)
+    while True:
+        command, *arguments = receive()
+        try:
+            send((None, commands[command](*arguments)))
+        except (Exception, SystemExit) as error:
+            send(_failure(error, command, emulated=runner.emulated))
+
+
+if __name__ == "__main__":
+    _serve(*parent())

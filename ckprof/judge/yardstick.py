@@ -1,0 +1,139 @@
+"""How far each element of an output may be from the truth, with no tolerance from the user."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+# In yardsticks. In 16 bits, 32 of them would hide an error of 10%.
+_LIMIT, _SHORT_LIMIT = 32, 8
+_SHORT_RMS_LIMIT = 3  # times the root mean square of PyTorch's own error
+
+
+class Piece(NamedTuple):
+    """A run of an output's elements, in row-major order."""
+
+    truth: Any
+    # How far PyTorch's own result is off, and how far the truth moves with the inputs.
+    # For integers, whether either happens at all.
+    local: Any
+
+
+class Finding(NamedTuple):
+    ratio: float  # at most 1 passes
+    rms: float
+    fault: str
+    is_isolated: bool = False  # few elements have it, so it is no matter of precision
+
+
+def flat(tensor: Any) -> Any:
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
+
+
+def distance(values: Any, truth: Any) -> Any:
+    """Infinite where one alone is not finite."""
+    values, truth = values.to(truth.device, torch.float64), truth.double()
+    same = (values == truth) | (values.isnan() & truth.isnan())
+    return (values - truth).abs_().nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
+
+
+@dataclass
+class Expected:
+    """It may cover only the first rows of its output."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+    roundoff: float  # of the narrowest type that the computation may use
+    pieces: list[Piece] = field(default_factory=list)
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.dtype.is_floating_point or self.dtype.is_complex)
+
+    @property
+    def is_short(self) -> bool:
+        return self.roundoff > 2.0**-20
+
+    @property
+    def count(self) -> int:
+        return sum(len(piece.truth) for piece in self.pieces)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(x.isfinite().all() for piece in self.pieces for x in piece)
+
+    def settle(self) -> None:
+        """Once it has all its pieces."""
+
+        def total(values: Callable[[Piece], Any]) -> float:
+            finite = (values(piece).double().nan_to_num_(0, 0, 0) for piece in self.pieces)
+            return float(sum(each.square_().sum() for each in finite))
+
+        count, self.unsettled = max(self.count, 1), round(total(lambda piece: piece.local != 0))
+        self.size = math.sqrt(total(lambda piece: piece.truth) / count)
+        errors = total(lambda piece: piece.local)
+        # A few elements show little of a typical error, and may be right by luck.
+        least = self.roundoff * self.size * (1 + 3 / math.sqrt(count)) / 4 if self.is_short else 0
+        self.measured_rms = math.sqrt(errors / count)
+        self.own_rms = max(self.measured_rms, least)
+        # Elements that are clipped to a constant have no error, and say nothing of the others.
+        self.typical = max(math.sqrt(errors / max(self.unsettled, 1)), least)
+
+    def judge(self, output: Any) -> Finding:
+        worst, where, wrong, squares, first, span = 0.0, "", 0, 0.0, 0, [self.count, 0]
+        for (truth, local), values in self._beside(output):
+            if self.is_exact:
+                error = ((values.to(truth.device) != truth) & ~local).double()
+                ratios = error.masked_fill(error > 0, math.inf)
+            else:
+                error = distance(values, truth).masked_fill_(local.isinf(), 0)
+                ratios = (error / self._bound(truth, local)).nan_to_num_(math.inf, math.inf)
+            ratio, index = (each.item() for each in ratios.max(0))
+            squares += float(error.square_().sum())
+            if ratio > 1:
+                failing = (ratios > 1).nonzero()
+                wrong += len(failing)
+                span = [min(span[0], first + int(failing[0])), first + int(failing[-1])]
+            if ratio > worst:
+                excess = f" ({ratio:.3g} times its bound)" if math.isfinite(ratio) else ""
+                got, wanted = values[index].item(), truth[index].item()
+                worst, where = (
+                    ratio,
+                    f"{self._place(first + index)}, is {got:.8g} for {wanted:.8g}{excess}",
+                )
+            first += len(truth)
+        rms = math.sqrt(squares / max(self.count, 1))
+        if wrong:
+            spread = f", from {self._place(span[0])} to {self._place(span[1])}" if wrong > 1 else ""
+            fault = f"{wrong:,} of {self.count:,} elements of {self.name} are wrong{spread}"
+            return Finding(worst, rms, f"{fault}; the worst, {where}", 100 * wrong < self.count)
+        excess_rms = rms / (self.own_rms + self._tiny) if self.is_short and not self.is_exact else 0
+        fault = f"{self.name} is off by {rms / (self.size or 1):.2%} as a whole, "
+        fault += f"{excess_rms:.3g} times as much as PyTorch's own result"
+        ratio = excess_rms / _SHORT_RMS_LIMIT
+        return Finding(max(worst, ratio), rms, fault if ratio > 1 else "")
+
+    def _beside(self, output: Any) -> Iterator[tuple[Piece, Any]]:
+        sizes = [len(piece.truth) for piece in self.pieces]
+        return zip(self.pieces, flat(output)[: sum(sizes)].split(sizes), strict=True)
+
+    @property
+    def _tiny(self) -> float:
+        """A kernel may flush subnormal fp32 to zero."""
+        info = torch.finfo(self.dtype)
+        return float(info.tiny * (info.eps if info.tiny > 1e-30 else 1))
+
+    def _bound(self, truth: Any, local: Any) -> Any:
+        yardstick = truth.double().abs().mul_(self.roundoff).add_(local).nan_to_num_(0, 0)
+        return yardstick.add_(self.typical + self._tiny).mul_(
+            _SHORT_LIMIT if self.is_short else _LIMIT
+        )
+
+    def _place(self, index: int) -> str:
+        place: Sequence[Any] = torch.unravel_index(
+            torch.tensor(index // (1 + self.dtype.is_complex)), self.shape or (1,)
+        )
+        return f"[{', '.join(str(int(each)) for each in place)}]"
