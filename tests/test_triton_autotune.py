@@ -41,9 +41,9 @@ def over(n):
     return lambda meta: (triton.cdiv(n, meta["BLOCK"]),)
 
 
-def doubled(kernel, n=100):
+def doubled(kernel, n=100, device=DEVICE):
     """The output holds the right answer beforehand, as reused memory may."""
-    x = torch.arange(1.0, n + 1, device=DEVICE)
+    x = torch.arange(1.0, n + 1, device=device)
     y = 2 * x
     kernel[over(n)](y, x, n)
     y.zero_()
@@ -195,15 +195,20 @@ def test_a_kernel_that_reads_addresses_still_runs():
 
 
 def test_a_winner_is_remembered_until_the_check_changes(monkeypatch):
-    assert doubled(autotune(blocks(32, 64), ["n"], reference=lambda x: 2 * x)(kernels.double))
+    def run(reference):  # on the host: a winner on a GPU that other tests share is not kept
+        kernel = autotune(blocks(32, 64), ["n"], reference=reference)(kernels.double)
+        return doubled(kernel, device="cpu")
+
+    assert run(lambda x: 2 * x)
     with monkeypatch.context() as patched:
         patched.delattr(tuning, "tune")
-        assert doubled(autotune(blocks(32, 64), ["n"], reference=lambda x: 2 * x)(kernels.double))
+        assert run(lambda x: 2 * x)
     with pytest.raises(ckprof.CkprofError):
-        doubled(autotune(blocks(32, 64), ["n"], reference=lambda x: 3 * x)(kernels.double))
+        run(lambda x: 3 * x)
 
 
-def test_the_example_runs_and_a_second_process_starts_no_worker():
+def test_the_example_runs_and_a_second_process_starts_no_worker(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     example = Path(__file__).parents[1] / "examples" / "triton_softmax.py"
     run = f"import runpy; runpy.run_path({str(example)!r}, run_name='__main__')"
     for script in run, f"import ckprof.child as c; del c.Child.send; {run}":

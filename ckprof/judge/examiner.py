@@ -21,7 +21,7 @@ from ckprof.profiler.check.checker import Verdict
 from ckprof.profiler.events import Note
 
 _LOWER = ("tf32", "fp16", "bf16")
-_AKIN = 0.05  # of a precision's own error; a result that is far closer has some other fault
+_AKIN = 10  # times more or less than a precision's own error, which it then explains
 
 
 @dataclass(frozen=True)
@@ -176,22 +176,22 @@ class Examiner:
         return Verdict(worst if math.isfinite(worst) else None, [*wrong, *faults], frobenius=shown)
 
     def _explanation(self, draw: Draw, outputs: Sequence[Any]) -> list[str]:
-        """By a share of the rows, where the problem is large."""
+        """The precision whose own error is nearest to theirs, of those that would pass them."""
+        gaps = {}
         for precision in _LOWER:
             with suppress(UsageError, torch.OutOfMemoryError):
                 lower = self._truth.of(draw.inputs, precision, at_edge=True)
-                if lower[0].roundoff <= draw.expected[0].roundoff:
-                    continue
                 pairs = [(each, each.judge(x)) for each, x in zip(lower, outputs, strict=True)]
-                if any(finding.fault for _, finding in pairs):
-                    continue
-                # PyTorch has tf32 in products alone, and elsewhere shows no such error.
-                if precision == "tf32" and not any(_shows_error(each) for each in lower):
-                    continue
-                if any(finding.rms > _AKIN * each.own_rms for each, finding in pairs):
-                    flag = f"--precision {precision}"
-                    return [f"it is as accurate as PyTorch in {precision}, which {flag} allows"]
-        return []
+                ratios = [
+                    found.rms / each.measured_rms for each, found in pairs if each.measured_rms
+                ]
+                is_lower = lower[0].roundoff > draw.expected[0].roundoff
+                if is_lower and any(ratios) and not any(found.fault for _, found in pairs):
+                    gaps[precision] = abs(math.log(max(ratios)))
+        nearest = min(gaps, key=gaps.__getitem__, default=None)
+        if nearest is None or gaps[nearest] > math.log(_AKIN):
+            return []
+        return [f"it is as accurate as PyTorch in {nearest}, which --precision {nearest} allows"]
 
     def _ordered(self, output: Any) -> Any:
         return flat(output).sort().values if self.reference.is_random else output
@@ -201,10 +201,6 @@ class Examiner:
 
     def _notice(self, text: str) -> None:
         self.notes.append(Note("notices", text))
-
-
-def _shows_error(expected: Expected) -> bool:
-    return expected.measured_rms > _AKIN * expected.own_rms
 
 
 def _equal(one: Any, other: Any) -> bool:

@@ -1,5 +1,6 @@
 """One timed burst of a plan: a graph over rotating sets of buffers."""
 
+import math
 import time
 
 from ckprof.backends.base import Timer, Work
@@ -46,7 +47,9 @@ def _touched_bytes(problem: Problem) -> int:
 
 
 class Burst:
-    def __init__(self, timer: Timer, workload: Workload, plan: Plan, best: float) -> None:
+    def __init__(
+        self, timer: Timer, workload: Workload, plan: Plan, best: float = math.inf
+    ) -> None:
         self._timer, self._workload = timer, workload
         target, settings, watch = workload.target, workload.settings, workload.watch
         sets = workload.sets

@@ -2,9 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,10 @@ class Reference:
             return
         chunks = self._chunks()
         while batch := list(itertools.islice(chunks, _CHUNKS_AT_ONCE)):
-            for expected in itertools.chain(*self._pool.map(_evaluate, batch)):
-                piece = self._allocate(
-                    self._outputs[expected.tensor], expected.first, expected.values.size
-                )
-                self._upload(expected, piece)
+            for run in _runs(itertools.chain(*self._pool.map(_evaluate, batch))):
+                count = sum(expected.values.size for expected in run)
+                piece = self._allocate(self._outputs[run[0].tensor], run[0].first, count)
+                list(self._pool.map(partial(self._upload, piece=piece), run))
                 yield piece
                 self._backend.synchronize()  # before its memory goes
 
@@ -151,6 +151,18 @@ class Reference:
             for memory, array, kind in parts:
                 values = np.ascontiguousarray(np.broadcast_to(array, expected.values.shape), kind)
                 self._backend.upload(memory.ptr + offset * values.itemsize, values)
+
+
+def _runs(parts: Iterable[Expected]) -> list[list[Expected]]:
+    """Joins neighbours, since each piece costs allocations and a wait."""
+    runs: list[list[Expected]] = []
+    for part in sorted(parts, key=lambda each: (each.tensor, each.first)):
+        last = runs[-1][-1] if runs else None
+        if last and (last.tensor, last.first + last.values.size) == (part.tensor, part.first):
+            runs[-1].append(part)
+        else:
+            runs.append([part])
+    return runs
 
 
 def _evaluate(chunk: Chunk) -> list[Expected]:
