@@ -19,6 +19,7 @@ from ckprof.sweep.cases import read_sweeps
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_ELSE = ("--scheduler", "spmm_gtest", "NAME", "--backend cuda")
+NEEDS_EXTRAS = ("triton", "triton"), ("examples/check", "triton"), ("examples/check", "torch")
 
 
 def blocks(language):
@@ -53,13 +54,13 @@ def test_commands(ckprof, checkout, line):
     words = shlex.split(line.replace("*.jsonl", "headline.jsonl"))
     if "--budget" in words:
         pytest.importorskip("optuna", reason="needs the search extra")
-    if "triton" in line:
-        pytest.importorskip("triton", reason="needs the triton extra")
+    for module in (name for word, name in NEEDS_EXTRAS if word in line):
+        pytest.importorskip(module, reason=f"needs the {module} extra")
     if any(each in line for each in NEEDS_ELSE):
         words.append("--help")  # which still parses it
     elif words[0] == "sweep":
         words += ["--param-mask=4" if ".csv" in words[1] else "--param-mask=1", "--sample=1"]
-    elif words[0] not in ("list", "doctor", "compare", "report", "export", "init"):
+    elif words[0] not in ("list", "doctor", "compare", "report", "export", "init", "check"):
         words += ["--param-mask=1", "--sample=1"]
     done = ckprof("", *words)
     tunes_to_export = words[0] == "export" and not re.search("--from|--instance", line)

@@ -1,8 +1,7 @@
 """What the reference's process and a candidate's do alike with PyTorch."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,13 +23,6 @@ def seed_all(seed: int) -> None:
 def allow_tf32(allowed: bool) -> None:
     """By default PyTorch's convolutions use it, and its products do not."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
-
-
-@contextmanager
-def in_precision(precision: str | None, device: Any) -> Iterator[None]:
-    """As a program that is content with `precision` would run an fp32 model."""
-    with torch.autocast(device.type, TYPES.get(precision or ""), enabled=precision in TYPES):
-        yield
 
 
 def built(

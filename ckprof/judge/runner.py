@@ -5,11 +5,10 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ckprof.backends import open_backend
 from ckprof.child import parent
@@ -18,6 +17,7 @@ from ckprof.core.settings import Settings
 from ckprof.judge import models
 from ckprof.judge.arena import Arena, Layout
 from ckprof.judge.problem import COMPILED, Entrant, Precisions
+from ckprof.judge.reference import Inputs
 from ckprof.tunable.recipes import described
 
 _NEEDS_A_GPU = re.compile(r"(?i)cuda|cupy|nvidia|\bgpu|active drivers")
@@ -26,6 +26,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)  # a subclass could put off its work
 
 class Runner:
     emulated = False
+    _earlier: Sequence[Any] = ()
 
     def start(
         self, entrant: Entrant, precisions: Precisions, settings: Settings, emulated: bool
@@ -73,9 +74,10 @@ class Runner:
     def call(self, form: Any, traces: bool = False) -> tuple[float, frozenset[str]]:
         """On the arena's inputs. Gives the seconds until all streams are idle, and operators."""
         results: list[Any] = []
+        inputs = self._inputs(form)
 
         def run() -> None:
-            results.append(self._run(form))
+            results.append(self._run(inputs))
 
         seconds, operators = 0.0, frozenset[str]()
         traces = traces and "torch._dynamo" not in sys.modules  # which would compile the watcher
@@ -91,13 +93,25 @@ class Runner:
         self._deliver(results[0])
         return seconds, operators
 
+    def warm_call(self, form: Any) -> float:
+        """As `call`, after one on the inputs before: a core that has just woken is slow."""
+        fresh = [slot.clone() for slot in self._arena.inputs]
+        for contents in filter(None, (self._earlier, fresh)):
+            for slot, values in zip(self._arena.inputs, contents, strict=True):
+                self._copy(slot, values)
+            self._synchronize()
+            seconds, _ = self.call(form)
+        self._earlier = fresh
+        return seconds
+
     def capture(self, form: Any) -> None:
         """PyTorch takes the graph's memory for free, so nothing may allocate while it is used."""
+        inputs = self._inputs(form)
         with self._on_own_stream():
             for _ in range(2):
-                self._run(form)
+                self._run(inputs)
                 self._synchronize()
-            self._graph = self._capture([lambda: setattr(self, "_static", self._run(form))])
+            self._graph = self._capture([lambda: setattr(self, "_static", self._run(inputs))])
 
     def replay(self) -> float:
         seconds = self._seconds([self._graph], flush=self._settings.cache == "cold")
@@ -110,12 +124,14 @@ class Runner:
         if not self.emulated:
             torch.cuda.empty_cache()
 
-    def _run(self, form: Any) -> Any:
-        tensors = iter(self._arena.inputs)
-        inputs = pytree.tree_map(lambda x: next(tensors).detach() if x is ... else x, form)
-        precision = self._precisions.precision if self._entrant.baseline else None
-        with models.in_precision(precision, self._device) if precision else nullcontext():
-            return self._model(*inputs)
+    def _inputs(self, form: Any) -> Any:
+        return Inputs(form, [slot.detach() for slot in self._arena.inputs]).arguments()
+
+    def _run(self, inputs: Any) -> Any:
+        if self._entrant.baseline and self._precisions.precision in models.TYPES:
+            with torch.autocast(self._device.type, models.TYPES[self._precisions.precision or ""]):
+                return self._model(*inputs)
+        return self._model(*inputs)
 
     def _deliver(self, result: Any) -> None:
         """At once and on another stream, so that work which is still under way is missed."""

@@ -15,6 +15,7 @@ from ckprof.judge.remote import Remote
 from ckprof.profiler.check.checker import Verdict
 
 _MOST_REST = 2e-3
+_SHORT = 2e-3  # a call whose time the host's own may swamp
 _ROUND_TRIP = 3e-3  # seconds for messages, waking a process, and emptying the L2
 _KEPT_ON_DEVICE = 1 << 31  # bytes of outputs, while a truth needs the room
 
@@ -44,7 +45,7 @@ class TimedCalls:
         self.rough = self._unaccounted = math.inf
         self._fastest: tuple[int, list[Any]] = 0, []
         self._faults: list[str] = []
-        self._is_warm = False
+        self._is_warm = self._is_short = False
         clock.timed.append(self)
         clock.between_events = clock.between_events or not self._survives_capture()
 
@@ -70,15 +71,22 @@ class TimedCalls:
         examiner.forget()
         if clock.between_events and not self._is_warm:
             remote.ask("release")
-            remote.ask("call", clock.fresh_inputs().form)
+            for _ in range(2):
+                self._is_short = remote.ask("call", clock.fresh_inputs().form)[0] < _SHORT
+            if self._is_short:
+                remote.ask("warm_call", clock.fresh_inputs().form)
             self._is_warm = True
         seed = secrets.randbits(31)
         examiner.present(inputs := examiner.inputs(seed))
         time.sleep(min(self.rough, _MOST_REST))
         began = time.perf_counter()
-        seconds: float = (
-            remote.ask("call", inputs.form)[0] if clock.between_events else remote.ask("replay")
-        )
+        seconds: float
+        if not clock.between_events:
+            seconds = remote.ask("replay")
+        elif self._is_short:
+            seconds = remote.ask("warm_call", inputs.form)
+        else:
+            seconds, _ = remote.ask("call", inputs.form)
         self._unaccounted = min(self._unaccounted, time.perf_counter() - began - seconds)
         if self._is_checked:
             self._faults = self._faults or examiner.changed(inputs)
@@ -91,7 +99,7 @@ class TimedCalls:
     def check(self, bound: str) -> Verdict:
         clock, examiner = self._clock, self._clock.examiner
         while clock.timed:
-            clock.timed.pop().make_room()
+            (each := clock.timed.pop()).make_room(keeps_outputs=each is self)
         if not self._is_checked:
             return Verdict(0.0, [])
         if self._unaccounted > clock.slack + self.rough:
@@ -102,9 +110,9 @@ class TimedCalls:
         (seed, outputs), self._fastest = self._fastest, (0, [])
         return examiner.verdict(examiner.draw(seed), outputs, self._faults)
 
-    def make_room(self) -> None:
+    def make_room(self, *, keeps_outputs: bool) -> None:
         if self.rough < math.inf:
             with suppress(InstanceError):
                 self._remote().ask("release")
-        if self._clock.output_bytes > _KEPT_ON_DEVICE:
+        if self._clock.output_bytes > _KEPT_ON_DEVICE and not keeps_outputs:
             self._fastest = self._fastest[0], [x.cpu() for x in self._fastest[1]]

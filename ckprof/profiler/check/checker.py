@@ -12,7 +12,7 @@ import numpy as np
 from ckprof.backends.base import Backend, Memory, Work
 from ckprof.core.plan import Argument, Kernel, KernelLaunch, ceil_div
 from ckprof.core.problem import STANDARD
-from ckprof.core.tensor import Role, Tensor
+from ckprof.core.tensor import UNWRITTEN_BYTE, Role, Tensor
 from ckprof.profiler.check.buffers import Buffer
 from ckprof.profiler.check.reference import Piece, Reference, value_type
 
@@ -59,6 +59,11 @@ class Checker:
         self._on_piece = lru_cache(kept)(partial(_on_piece, backend))
 
     def poison(self) -> None:
+        outputs = [each for each in self._buffers.values() if each.tensor.role is Role.OUTPUT]
+        if self._reference.is_dear and all(_holds_nan(each.tensor) for each in outputs):
+            for each in outputs:
+                self._backend.fill(each.address, UNWRITTEN_BYTE, each.tensor.span_bytes)
+            return
         for piece in self._reference.pieces():
             if piece.tensor.role is Role.OUTPUT and not piece.tensor.partial:
                 self._on_piece("poison", self._buffers[piece.tensor.name], piece, None)()
@@ -133,6 +138,11 @@ class Checker:
 
     def _finding(self, number: int, which: int) -> np.uint64:
         return np.uint64(self._findings.ptr + (2 * number + which) * _FINDING.itemsize)
+
+
+def _holds_nan(tensor: Tensor) -> bool:
+    """Whether one fill poisons it, and spares its padding."""
+    return not tensor.exact and not tensor.dtype.is_integer and tensor.span == tensor.count
 
 
 def _bind(backend: Backend, entry: str, items: int, *arguments: Argument) -> Work:

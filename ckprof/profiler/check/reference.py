@@ -13,6 +13,7 @@ import numpy as np
 from ckprof.backends.base import Backend, Memory
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import MachineError
+from ckprof.core.fills import Fill
 from ckprof.core.problem import STANDARD, Chunk, DeviceReference, Expected, Problem, Sample
 from ckprof.core.tensor import Role, Tensor
 
@@ -66,6 +67,8 @@ class Reference:
         self._backend, self._problem, self._sample, self._pool = backend, problem, sample, pool
         self._outputs = {tensor.name: tensor for tensor in problem.tensors() if tensor.is_written}
         self.is_resident, self.is_from_gpu = resident, False
+        # It is computed again for each use, and as its data is normal it expects no NaN.
+        self.is_dear = not resident and sample.fill is Fill.NORMAL
         self._resident: list[Piece] | None = None
         if resident and on_device and (recipe := problem.device_reference(sample)):
             self._resident, self.is_from_gpu = [self._compute_on_device(recipe, on_device)], True
