@@ -11,3 +11,6 @@ cases:
   - op: spmm
   - op: prune
   - op: compress
+  - op: gemm-gated
+  - op: grouped-gemm
+  - op: quantize

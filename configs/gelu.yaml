@@ -14,3 +14,5 @@ cases:
   - {<<: *aligned, op: gelu-backward}
   - {<<: *misaligned, op: gelu, offset: [0, 1, {x: 3}]}
   - {<<: *misaligned, op: gelu-backward, offset: [1, {dy: 1}, {dx: 1}]}
+  - &erf {op: gelu, tags: [erf], n: 67108864, dtype: bf16, approximate: none}
+  - {<<: *erf, op: gelu-backward}

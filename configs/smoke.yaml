@@ -16,3 +16,6 @@ cases:
   - {op: spmm, m: 72, n: 136, k: 200, sparse_b: true, bias: true, activation: gelu}
   - {op: prune, m: 12, k: 208, sample: 1}
   - {op: compress, m: 12, k: 208, dtype: int8, sample: 1}
+  - {op: gemm-gated, m: 70, n: 72, k: 136}
+  - {op: grouped-gemm, groups: 3, m: 150, n: 72, k: 144, dtype: e4m3, scale: block}
+  - {op: quantize, m: 9, k: 300, scale: block, sample: 1}

@@ -7,6 +7,7 @@ import pytest
 from planted import mutated
 
 GEMM = {"m": 72, "n": 136, "k": 200}
+FP8 = {"m": 72, "n": 136, "k": 272, "dtype": "e4m3", "layout": "NT"}
 SIMT, WGMMA = "simt_32x32x16_t4x4", "wgmma_64x64_pingpong_c1x1_s8"
 MMA, SPLIT = "mma_64x64_w32x32_k128_s4_v16", "wgmma_64x64_pingpong_k3_s8"
 TILES, ROWS = "tiles_r128_w128_t256_input", "rows_t128_r1_v1"
@@ -17,6 +18,11 @@ SETUPS = {
     "fused": ("gemm-fastgelu", WGMMA, GEMM),
     "simt": ("gemm-fastgelu", SIMT, GEMM),
     "spmm": ("spmm", WGMMA, GEMM),
+    "gated": ("gemm-gated", WGMMA, GEMM),
+    "blocks": ("gemm", "wgmma_128x128_coop_c1x1_s6", {**FP8, "scale": "block"}),
+    "rows": ("gemm", "wgmma_128x128_coop_c1x1_s6", {**FP8, "scale": "row"}),
+    "grouped": ("grouped-gemm", WGMMA, {"groups": 3, **GEMM}),
+    "quantize": ("quantize", "l8_r2", {"m": 5, "k": 300, "scale": "block"}),
     "layernorm": ("layernorm", ROWS, {"m": 5, "n": 777}),
     "gelu": ("gelu", "v16_t128_u1", {"n": 1001}),
     "backward": ("gelu-backward", "v16_t128_u1", {"n": 1001}),
@@ -30,11 +36,16 @@ FAULTS = [
     ("split", "a dropped part", "cluster_split.cuh", "other = 0;", "other = 1;"),
     ("split", "a missing barrier", "cluster_split.cuh", "mbarrier_wait(barrier, 0);", ""),
     ("stream-k", "a dropped part", "stream_k.cuh", "other < parts", "other < parts - 1"),
-    ("fused", "a missing bias", "epilogue.cuh", "0.5f * p.alpha, bias_of(i)", "0.5f * p.alpha, 0"),
+    ("fused", "a missing bias", "epilogue.cuh", "* alpha_of(i), bias_of(i)", "* alpha_of(i), 0"),
     ("fused", "swapped indices", "store.cuh", "[i / 4][i % 2]", "[i / 4][1 - i % 2]"),
     ("simt", "a missing barrier", "simt.cu", "__syncthreads();", ""),
     ("spmm", "a dropped last step", "schedulers.cuh", "0, given.steps}", "0, given.steps - 1}"),
     ("spmm", "swapped indices", "mainloop.cuh", "* 16, slice)", "* 16, 1 - slice)"),
+    ("gated", "the gate and up swapped", "epilogue.cuh", "(0.5f * sum) * up", "(0.5f * up) * sum"),
+    ("blocks", "a stale scale", "scales.cuh", "step += direction;", ""),
+    ("rows", "a neighbour's scale", "scales.cuh", "[eighth / 8][i % 2]", "[eighth / 8][0]"),
+    ("grouped", "a store past its group", "store.cuh", "at, corner.end);", "at, p.m);"),
+    ("quantize", "truncation", "quantize.cu", "bits + 0x7ffff", "bits"),
     ("layernorm", "an unbiased variance", "layernorm.cu", "/ p.n + p.eps", "/ (p.n - 1) + p.eps"),
     ("layernorm", "a missing beta", "layernorm.cu", "scale[i], shift[i]", "scale[i], 0"),
     ("layernorm", "a missing barrier", "layernorm.cu", "__syncthreads();", ""),
@@ -70,6 +81,11 @@ def test_it_is_caught(profile, tmp_path, setup, fault, file, old, new):
     [
         ("gemm", GEMM, "cublaslt"),
         ("gemm-fastgelu", GEMM, "cublaslt"),
+        ("gemm", FP8 | {"n": 256, "scale": "tensor"}, "cublaslt"),
+        ("gemm", FP8 | {"n": 256, "scale": "row", "out_dtype": "bf16"}, "cublaslt"),
+        ("gemm", FP8 | {"n": 256, "k": 384, "scale": "block", "out_dtype": "bf16"}, "cublaslt"),
+        ("gemm-gated", GEMM, "unfused"),
+        ("grouped-gemm", {"groups": 3, **GEMM, "baseline": "torch"}, "torch"),
         ("spmm", {"m": 128, "n": 128, "k": 256}, "cusparselt"),
         ("transpose", {"shape": (131, 67), "dtype": "fp32"}, "geam"),
         ("layernorm", {"m": 5, "n": 777, "baseline": "torch"}, "torch"),

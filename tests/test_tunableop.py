@@ -41,7 +41,7 @@ def test_a_file_saved_on_windows_or_appended_to_twice_is_the_same(sweep):
 
 
 def test_it_runs_and_names_what_ckprof_lacks(ckprof, sweep):
-    scaled = "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN,tn_8_8_8_ld_8_8_8_rw_0\n"
+    scaled = "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e5m2_BFloat16_TN,tn_8_8_8_ld_8_8_8_rw_0\n"
     rows = [row for row in UNTUNED.read_text().splitlines(True) if "72_72" in row or "dou" in row]
     done = ckprof("sweep --instance simt_32x32* --no-time", sweep("".join(rows) + scaled, "m.csv"))
     assert done.status == 0 and "3 problems: 1 passed" in done.out and "2 skipped" in done.out
@@ -70,3 +70,12 @@ def test_an_odd_row_is_counted_and_named_and_one_row_takes_any_ld(ckprof, sweep)
     text = " ".join(ckprof("sweep --dry-run", file).out.split())
     assert "m.csv:2: cannot read the sizes 'tn_48_*" in text and "m.csv:3: --ldd 1" in text
     assert "1 to run" in text and "2 skipped" in text
+
+
+def test_scaled_rows_become_scaled_products(sweep):
+    operator = "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN,tn_64_24_32_ld_32_32_64"
+    file = sweep(f"{operator}_rw_0_bias_None\n{operator}_rw_1_bias_BFloat16\n", "m.csv")
+    assert labels(file) == [
+        "24x64x32 e4m3 NT out-dtype=bf16 scale=tensor",
+        "24x64x32 e4m3 NT bias out-dtype=bf16 scale=row",
+    ]

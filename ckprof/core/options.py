@@ -17,6 +17,7 @@ class Option:
     help: str
     size: bool  # giving any size replaces the op's built-in problem list
     alias: str | None  # another name for it
+    added: bool = False  # since release 0.1
     prefix: str = ""  # of a setting whose name an op's field has taken
 
     @property
@@ -56,11 +57,16 @@ class Option:
 
 
 def option(
-    default: Any, kind: Kind, help: str, *, size: bool = False, alias: str | None = None
+    default: Any,
+    kind: Kind,
+    help: str,
+    *,
+    size: bool = False,
+    alias: str | None = None,
+    added: bool = False,
 ) -> Any:
-    return field(
-        default=default, metadata={"kind": kind, "help": help, "size": size, "alias": alias}
-    )
+    traits = {"kind": kind, "help": help, "size": size, "alias": alias, "added": added}
+    return field(default=default, kw_only=added, metadata=traits)
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,11 @@ class Options:
             for name, value in self.values().items()
             if value is not None and (options[name].size or value != options[name].default)
         }
+
+    def lasting_values(self) -> dict[str, Any]:
+        """Equal in every release for equal requests, so that an upgrade finds the old winners."""
+        options, changed = self.options(), self.changed()
+        return {k: v for k, v in self.values().items() if k in changed or not options[k].added}
 
     def flags(self, spelt: Mapping[str, Option] | None = None) -> list[str]:
         options = spelt or self.options()

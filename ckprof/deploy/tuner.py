@@ -120,7 +120,7 @@ class Tuner:
 
     def _key(self, problem: Problem, settings: Settings) -> tuple[str, ...]:
         space = self.op.space and self.op.space.axes  # a new value deserves a new tuning
-        request = self.op.name, space, problem.values(), settings.winner_key()
+        request = self.op.name, space, problem.lasting_values(), settings.winner_key()
         return "winner", self.machine.target.name, self.machine.target.arch, json.dumps(request)
 
     def _remembered(self, problem: Problem, settings: Settings) -> Record | None:

@@ -1,4 +1,4 @@
-// The tanh form of GELU: 0.5 x (1 + tanh(0.7978845608 (x + 0.044715 x^3))).
+// GELU in both its forms, and SiLU. The tanh form is 0.5 x (1 + tanh(0.7978845608 (x + 0.044715 x^3))).
 #pragma once
 #include "ptx/scalar.cuh"
 
@@ -19,4 +19,28 @@ template <bool FAST> DEVICE float gelu_slope(float x) {
   x = fminf(fmaxf(x, -10.f), 10.f);
   const float stretch = x * fmaf(x * x, 1.5f * CUBIC, 0.5f * LINEAR);
   return fmaf(fmaf(-tanh, tanh, 1.f), stretch, fmaf(tanh, 0.5f, 0.5f));
+}
+
+// erf(x / sqrt 2) from x / 2, as the tanh of a polynomial that is fitted to within 5e-5 of it.
+DEVICE float fast_erf_of_half(float half) {
+  const float square = fminf(half * half, 16.f);
+  return tanh_approx(half * fmaf(square, fmaf(square, -0.01017079f, 0.29446607f), 1.59542181f));
+}
+
+// 0.5 x (1 + erf(x / sqrt 2)). erfc keeps the negative tail accurate.
+template <bool FAST> DEVICE float erf_gelu_of_half(float half) {
+  const float clamped = fmaxf(half, -8.f);
+  return FAST ? fmaf(clamped, fast_erf_of_half(half), clamped) : clamped * erfcf(-1.41421356f * half);
+}
+
+template <bool FAST> DEVICE float erf_gelu_slope(float x) {
+  const float below = FAST ? fmaf(fast_erf_of_half(0.5f * x), 0.5f, 0.5f) : 0.5f * erfcf(-0.70710678f * x);
+  x = fminf(fmaxf(x, -16.f), 16.f);
+  return fmaf(0.39894228f * x, FAST ? __expf(-0.5f * x * x) : expf(-0.5f * x * x), below);
+}
+
+// x / (1 + exp(-x)), which is 0.5 x (1 + tanh(x / 2)).
+template <bool FAST> DEVICE float silu_of_half(float half) {
+  const float clamped = fmaxf(half, -64.f);
+  return FAST ? fmaf(clamped, tanh_approx(half), clamped) : 2 * clamped / (1 + expf(-2 * half));
 }

@@ -1,12 +1,14 @@
 """A user's reference or candidate: a file, or a function of the calling program."""
 
+import importlib.machinery
 import importlib.util
+import inspect
 import os
 import pickle
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -39,6 +41,9 @@ class Source:
         for role, function in functions.items():
             if not callable(function):
                 raise UsageError(f"{role} must be a function, not {function!r:.60}")
+            module = inspect.getmodule(function)
+            if module and _is_beyond_import(module):
+                cloudpickle.register_pickle_by_value(module)
         dumps = cloudpickle.dumps
         if "triton" in sys.modules:
             from ckprof.compilers.triton.internals import pickled as dumps
@@ -60,3 +65,9 @@ class Source:
         # Not through its cached bytecode, which an edit within the same second would not outdate.
         exec(compile(self.path.read_bytes(), self.path, "exec"), vars(module))
         return module
+
+
+def _is_beyond_import(module: ModuleType) -> bool:
+    """As one that was loaded from its path is, for another process."""
+    package = module.__name__.partition(".")[0]
+    return not any(finder.find_spec(package, None) for finder in sys.meta_path)

@@ -1,7 +1,7 @@
 """NVIDIA's libraries, through nvmath-python's bindings."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -10,6 +10,8 @@ import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import InstanceError, Status
+from ckprof.core.plan import HostCall
+from ckprof.core.tensor import Tensor
 
 DATA_TYPES = {  # cudaDataType
     DType.FP32: 0,
@@ -46,3 +48,20 @@ def refusal(name: str, errors: type[Exception]) -> Iterator[None]:
 def set_attribute(setter: Callable[..., None], *where: int, value: np.generic) -> None:
     held = np.array(value)
     setter(*where, held.ctypes.data, held.nbytes)
+
+
+def copy_rows(target: Tensor, source: Tensor, offset: int = 0) -> HostCall:
+    """Into the form that a library wants, from the element `offset` of `target` on."""
+    batches, rows, columns = source.extents
+    size = source.dtype.size
+
+    def copy(at: Mapping[str, int], stream: int) -> None:
+        from cupy.cuda import runtime
+
+        to = at[target.name] + offset * size, target.strides[1] * size
+        start = at[source.name], source.strides[1] * size
+        runtime.memcpy2DAsync(
+            *to, *start, columns * size, batches * rows, runtime.memcpyDefault, stream
+        )
+
+    return HostCall(copy)

@@ -18,6 +18,8 @@ _TYPES = {"Half": "fp16", "BFloat16": "bf16", "float": "fp32", "tf32": "tf32"}
 _OPERATORS = ("Gemm", "GemmAndBias", "GemmStridedBatched")
 _OPERATOR = re.compile(r"(\w+)TunableOp_(.+)_[NT]{2}")
 _SIZES = re.compile(r"([nt])([nt])_(\d+)_(\d+)_(\d+)(?:_B_(\d+))?(?:_ld_(\d+)_(\d+)_(\d+))?")
+_SCALED_TYPES = re.compile(r"(Float8_e4m3fn|Float8_e5m2)_\1_(Half|BFloat16|float)")
+_SCALED_SIZES = re.compile(r"(.*)_rw_([01])(?:_bias_(\w+))?")
 
 
 def tasks(path: Path, overrides: Mapping[str, Any], omissions: Omissions) -> Iterator[Task]:
@@ -50,9 +52,24 @@ def _product(operator: str, sizes: str) -> Problem | str:
             f"expected a TunableOp row like GemmTunableOp_Half_TN,tn_8_8_8_ld_8_8_8, "
             f"with commas, not {quoted(operator)}"
         )
+    if named[1] == "ScaledGemm" and (types := _SCALED_TYPES.fullmatch(named[2])):
+        return _scaled(types[1], types[2], sizes)
     if named[1] not in _OPERATORS or named[2] not in _TYPES:
         return f"ckprof has no {named[1]}TunableOp_{named[2]}"
-    return _problem(named[1], _TYPES[named[2]], sizes)
+    return _problem(named[1], _TYPES[named[2]], sizes, bias=named[1] == "GemmAndBias")
+
+
+def _scaled(dtype: str, out: str, sizes: str) -> Problem | str:
+    """The file marks scales by row, and cannot tell those by block from one for the tensor."""
+    if not (found := _SCALED_SIZES.fullmatch(sizes)):
+        raise UsageError(f"cannot read the sizes {quoted(sizes)} of ScaledGemmTunableOp")
+    has_bias = found[3] not in (None, "None")
+    if has_bias and found[3] != out:
+        return f"ckprof has no {found[3]} bias for a scaled product in {out}"
+    scale = "row" if found[2] == "1" else "tensor"
+    return _problem(
+        "ScaledGemm", dtype, found[1], out_dtype=_TYPES[out], bias=has_bias, scale=scale
+    )
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -70,7 +87,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         raise UsageError(f"{path}:{reader.line_num}: {error}") from None
 
 
-def _problem(operator: str, dtype: str, sizes: str) -> Problem:
+def _problem(operator: str, dtype: str, sizes: str, **more: Any) -> Problem:
     """A column-major c = a b is the row-major c^T = b^T a^T on the same memory."""
     found = _SIZES.fullmatch(sizes)
     if not found or bool(found[6]) != (operator == "GemmStridedBatched"):
@@ -84,5 +101,5 @@ def _problem(operator: str, dtype: str, sizes: str) -> Problem:
         dtype=dtype,
         layout=first + second,
         batch_count=batches,
-        bias=operator == "GemmAndBias",
+        **more,
     )

@@ -88,7 +88,7 @@ ATOMIC(atomicCAS, old == T(expected) ? value : old, U expected,)
 extern "C" {
 #define UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
 UNARY(exp) UNARY(exp2) UNARY(log) UNARY(log2) UNARY(sqrt) UNARY(tanh) UNARY(erf) UNARY(sin)
-UNARY(cos) UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint)
+UNARY(cos) UNARY(erfc) UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint)
 #undef UNARY
 float fmaf(float, float, float) noexcept;
 float fmaxf(float, float) noexcept;

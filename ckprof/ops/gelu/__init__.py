@@ -1,6 +1,6 @@
-"""GELU in its tanh form, and its gradient."""
+"""GELU, and its gradient."""
 
 SUMMARIES = {
-    "gelu": "y = gelu(x), in the tanh form",
+    "gelu": "y = gelu(x), in the tanh or the erf form",
     "gelu-backward": "dx = dy * gelu'(x)",
 }

@@ -29,8 +29,9 @@ template <int N> struct Inputs {
     if (BACKWARD) unpack(dy, gradients);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      values[i] = BACKWARD ? gradients[i] * gelu_slope<FAST_MATH>(values[i])
-                           : gelu_of_half<FAST_MATH>(0.5f * values[i]);
+      const float half = 0.5f * values[i];
+      if (BACKWARD) values[i] = gradients[i] * (ERF ? erf_gelu_slope<FAST_MATH>(values[i]) : gelu_slope<FAST_MATH>(values[i]));
+      else values[i] = ERF ? erf_gelu_of_half<FAST_MATH>(half) : gelu_of_half<FAST_MATH>(half);
     }
     store(p.out + at, pack<Element>(values));
   }

@@ -47,6 +47,7 @@ class Elementwise(Instance[Gelu]):
             element=problem.dtype.cuda,
             backward=len(inputs) == 2,
             fast_math=problem.is_fast,
+            erf=problem.is_erf,
             x_skewed="x" in skewed,
             dy_skewed="dy" in skewed,
         )

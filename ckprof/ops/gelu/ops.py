@@ -13,8 +13,12 @@ _BUILTIN = tuple({"n": n} for n in (1, 1001, 32768, 384 * 3072, 8_388_607, 49152
 
 def _in_torch(problem: Gelu, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     if "dy" in inputs:
-        return {"dx": torch.ops.aten.gelu_backward(inputs["dy"], inputs["x"], approximate="tanh")}
-    return {"y": torch.nn.functional.gelu(inputs["x"], approximate="tanh")}
+        return {
+            "dx": torch.ops.aten.gelu_backward(
+                inputs["dy"], inputs["x"], approximate=problem.approximate
+            )
+        }
+    return {"y": torch.nn.functional.gelu(inputs["x"], approximate=problem.approximate)}
 
 
 _BASELINES = (COPY, *torch_baselines(_in_torch))

@@ -13,7 +13,7 @@ from ckprof.core.errors import UsageError, suggest
 from ckprof.core.options import option
 from ckprof.core.problem import STANDARD, Chunk, Expected, Problem, Sample
 from ckprof.core.tensor import Role, Tensor
-from ckprof.core.values import MAX_ELEMENTS, SHAPE, Integer, Kind, Switch, quoted, types
+from ckprof.core.values import MAX_ELEMENTS, SHAPE, Choice, Integer, Kind, Switch, quoted, types
 from ckprof.ops.gelu import formula
 
 _DEFAULT_ELEMENTS = 49152 * 3072
@@ -54,6 +54,9 @@ class Gelu(Problem):
     offset: int | str = option(
         0, _Offsets(), "Elements by which all pointers, or some, are misaligned."
     )
+    approximate: str = option(
+        "tanh", Choice(["tanh", "none"]), "The tanh form, or with none the erf form.", added=True
+    )
 
     def __post_init__(self) -> None:
         """Sets n from the shape. Values equal to their defaults become None."""
@@ -85,6 +88,10 @@ class Gelu(Problem):
     def is_fast(self) -> bool:
         return self.dtype.size == 2 if self.fast_math is None else self.fast_math
 
+    @property
+    def is_erf(self) -> bool:
+        return self.approximate == "none"
+
     def tensors(self) -> Sequence[Tensor]:
         roles = {**dict.fromkeys(self.inputs, Role.INPUT), self.output: Role.OUTPUT}
         return [
@@ -99,9 +106,11 @@ class Gelu(Problem):
             flat = (sample.inputs[name].reshape(-1) for name in self.inputs)
             x, *dy = (values[first : first + _CHUNK].astype(np.float64) for values in flat)
             if dy:
-                x, error = formula.slope(x, self.is_fast)
+                x, error = (formula.erf_slope if self.is_erf else formula.slope)(x, self.is_fast)
                 x *= dy[0]
                 error *= np.abs(dy[0])
+            elif self.is_erf:
+                x, error = formula.erf_gelu(x, self.is_fast)
             else:
                 error = np.abs(x) * formula.error_share(self.is_fast)
                 formula.gelu_in_place(x, np.empty_like(x))

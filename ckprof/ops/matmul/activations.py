@@ -24,7 +24,10 @@ ACTIVATIONS = {  # in the order of the device's enum
     "leakyrelu": Traits(2, (0.01,)),
     "clippedrelu": Traits(2, (0.0, math.inf)),
     "tanh": Traits(3, (1.0, 1.0)),
+    "silu": Traits(4),
+    "gelu-erf": Traits(9),
 }
+SMOOTH = ("gelu", "gelu-erf", "silu")  # each has an epilogue of its own, with no branch
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Activation:
         """The largest that it has, away from any step."""
         return {
             "gelu": formula.MOST_SLOPE * abs(self.arg1),
+            "gelu-erf": formula.MOST_SLOPE,
+            "silu": formula.MOST_SLOPE,
             "sigmoid": 0.25,
             "leakyrelu": max(1.0, abs(self.arg1)),
             "tanh": abs(self.arg1 * self.arg2),
@@ -76,6 +81,10 @@ class Activation:
                 error += scratch
                 formula.gelu_in_place(x, scratch)
                 return x if self.arg1 == 1 else x * self.arg1
+            case "gelu-erf" | "silu":
+                function = formula.silu if self.name == "silu" else formula.erf_gelu
+                x, own = function(x, self.fast_math)
+                error += own
             case "relu":
                 return np.maximum(x, 0)
             case "abs":

@@ -1,13 +1,35 @@
-// The one epilogue: x = activation(alpha * sum + beta * c + bias), then gate * x + gate, in float.
+// The one epilogue: x = activation(alpha * scales * sum + beta * c + bias), then gate * x + gate, in float.
 //
-// Its class is chosen at compile time. PLAIN and BIAS_GELU have no branch; GENERAL reads its
-// options at run time, so that any number of combinations cost one compilation.
+// Its class is chosen at compile time. PLAIN and BIAS_ACTIVATION have no branch; GENERAL reads its
+// options at run time, so that any number of combinations cost one compilation. Of the dear activations,
+// a kernel has only the one that is BUILT_IN.
 #pragma once
 #include "gelu.cuh"
 #include "product.cuh"
 
-enum class EpilogueClass { PLAIN, BIAS_GELU, GENERAL };
+enum class EpilogueClass { PLAIN, BIAS_ACTIVATION, GENERAL };
 constexpr EpilogueClass EPILOGUE_CLASS = EpilogueClass::EPILOGUE;
+
+// Takes x / 2, which an epilogue gets for free by halving its scale and bias.
+DEVICE float activation_of_half(float half) {
+  if constexpr (Activation::BUILT_IN == Activation::SILU) return silu_of_half<FAST_MATH>(half);
+  if constexpr (Activation::BUILT_IN == Activation::GELU_ERF) return erf_gelu_of_half<FAST_MATH>(half);
+  if constexpr (Activation::BUILT_IN == Activation::RELU) return half < 0 ? 0 : 2 * half;
+  return gelu_of_half<FAST_MATH>(half);
+}
+
+// What `finish` takes, of the sums of b and of up. Without GATED, the second is not used.
+DEVICE Accumulator joined(Accumulator sum, Accumulator up) {
+  if constexpr (GATED) return activation_of_half(0.5f * sum) * up;
+  return sum;
+}
+
+// Alpha with the scale of a row of a, and the scale of a column of b. Those of blocks are in the sums already.
+DEVICE float row_factor(const Product& p, int row) {
+  if constexpr (SCALED_BY == Scale::ROW) return p.alpha * p.scale_a[min(row, p.m - 1)];
+  return SCALED_BY == Scale::TENSOR ? p.alpha * *p.scale_a * *p.scale_b : p.alpha;
+}
+DEVICE float column_factor(const Product& p, int column) { return SCALED_BY == Scale::ROW ? p.scale_b[min(column, p.n - 1)] : 1; }
 
 // The bias of N adjacent columns, or BY_ROW of N adjacent rows; zero where there is none.
 template <int N> DEVICE Packed<Bias, N> load_bias(const Product& p, Origin at) {
@@ -19,7 +41,7 @@ template <int N> DEVICE Packed<Bias, N> load_bias(const Product& p, Origin at) {
 // The form in which `finish` takes a bias. It is made once for all the sums that share it.
 template <int N> DEVICE void widen_bias(const Packed<Bias, N>& loaded, float (&bias)[N]) {
   unpack(loaded, bias);
-  if constexpr (EPILOGUE_CLASS == EpilogueClass::BIAS_GELU) {
+  if constexpr (EPILOGUE_CLASS == EpilogueClass::BIAS_ACTIVATION) {
 #pragma unroll
     for (float& x : bias) x *= 0.5f;
   }
@@ -33,7 +55,9 @@ template <int N> DEVICE void activate(const Product& p, float (&all)[N]) {
   const float first = p.argument_1, second = p.argument_2;
   switch (p.activation) {
     case Activation::NONE: return;
-    case Activation::GELU: return apply([&](float x) { return first * gelu_of_half<FAST_MATH>(0.5f * x); });
+    case Activation::GELU:
+    case Activation::GELU_ERF:
+    case Activation::SILU: return apply([&](float x) { return first * activation_of_half(0.5f * x); });
     case Activation::RELU: return apply([](float x) { return x < 0 ? 0 : x; });
     case Activation::ABS: return apply([](float x) { return fabsf(x); });
     case Activation::SIGMOID: return apply([](float x) { return __fdividef(1, 1 + __expf(-x)); });
@@ -44,10 +68,10 @@ template <int N> DEVICE void activate(const Product& p, float (&all)[N]) {
   }
 }
 
-// Turns N sums into outputs. Accumulator i has the bias `bias_of(i)`, and lies at `place_of(i)`, which
-// may be outside d.
-template <int N, class BiasOf, class PlaceOf>
-DEVICE Packed<Output, N> finish(const Product& p, const Accumulator (&acc)[N], BiasOf bias_of, PlaceOf place_of) {
+// Turns N sums into outputs. Accumulator i has the factor `alpha_of(i)` and the bias `bias_of(i)`, and lies
+// at `place_of(i)`, which may be outside d.
+template <int N, class AlphaOf, class BiasOf, class PlaceOf>
+DEVICE Packed<Output, N> finish(const Product& p, const Accumulator (&acc)[N], AlphaOf alpha_of, BiasOf bias_of, PlaceOf place_of) {
   float x[N];
   // What lies outside d reads the nearest element, which costs less than a branch.
   auto each = [&](auto update) {
@@ -60,15 +84,15 @@ DEVICE Packed<Output, N> finish(const Product& p, const Accumulator (&acc)[N], B
   if constexpr (EPILOGUE_CLASS == EpilogueClass::PLAIN && is_same<Output, int>) {
     return pack<int>(acc);  // alpha is 1, and a float would drop their low bits
   } else if constexpr (EPILOGUE_CLASS == EpilogueClass::PLAIN) {
-    each([&](int i, auto...) { return acc[i] * p.alpha; });
-  } else if constexpr (EPILOGUE_CLASS == EpilogueClass::BIAS_GELU) {
-    each([&](int i, auto...) { return gelu_of_half<FAST_MATH>(fmaf(acc[i], 0.5f * p.alpha, bias_of(i))); });
+    each([&](int i, auto...) { return acc[i] * alpha_of(i); });
+  } else if constexpr (EPILOGUE_CLASS == EpilogueClass::BIAS_ACTIVATION) {
+    each([&](int i, auto...) { return activation_of_half(fmaf(acc[i], 0.5f * alpha_of(i), bias_of(i))); });
   } else {
     // Only sparse products have alphas and gates, and dense ones compile sooner without them.
     if (SPARSE && p.alphas) {
       each([&](int i, int, int row, int column) { return fmaf(acc[i], p.alphas[BY_ROW ? row : column], bias_of(i)); });
     } else {
-      each([&](int i, auto...) { return fmaf(acc[i], p.alpha, bias_of(i)); });
+      each([&](int i, auto...) { return fmaf(acc[i], alpha_of(i), bias_of(i)); });
     }
     if (p.c.data) each([&](int i, auto... at) { return fmaf(load_float(p.c.at(at...)), p.beta, x[i]); });
     activate(p, x);
@@ -96,9 +120,9 @@ template <int N> struct Run {
 
   DEVICE void finish_and_store(const Product& p, const Accumulator (&acc)[N], Origin at) const {
     if (at.row >= p.m || at.column >= p.n) return;
-    const auto outputs = finish(p, acc, [&](int i) { return bias[i % BIASES]; }, [&](int i) {
-      return Origin{at.batch, at.row + i * D_TRANSPOSED, at.column + i * !D_TRANSPOSED};
-    });
+    auto place_of = [&](int i) { return Origin{at.batch, at.row + i * D_TRANSPOSED, at.column + i * !D_TRANSPOSED}; };
+    auto alpha_of = [&](int i) { return row_factor(p, place_of(i).row) * column_factor(p, place_of(i).column); };
+    const auto outputs = finish(p, acc, alpha_of, [&](int i) { return bias[i % BIASES]; }, place_of);
     store_clipped(place_in_d(p, at), outputs, D_TRANSPOSED ? p.m - at.row : p.n - at.column);
   }
 };

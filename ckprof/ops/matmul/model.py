@@ -1,5 +1,6 @@
 """The time of a product with a block for each tile. It ranks instances, and no more."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ckprof.core.plan import ceil_div
@@ -12,18 +13,37 @@ _STORE_RATE = 40e3
 _START_US = 1.5  # from launch to the first operands
 
 
+def as_plain(p: Product, rows: int) -> Product:
+    """A product of about the same tiles, `rows` high, with one b and no groups."""
+    if p.groups:
+        filled = [size for size in p.groups.sizes if size] or [1]
+        down = sum(ceil_div(size, rows) for size in filled)
+        return replace(
+            p, m=min(rows, ceil_div(p.m, down)), batches=down, n=p.n * p.sums, up=None, groups=None
+        )
+    return replace(p, n=p.n * p.sums, up=None) if p.up else p
+
+
+def operand_bytes(p: Product) -> int:
+    """Those of empty groups are not read."""
+    weights = p.b.tensor.nbytes * p.sums
+    if p.groups:
+        weights = weights // len(p.groups.sizes) * sum(size > 0 for size in p.groups.sizes)
+    return p.a.tensor.nbytes + weights
+
+
 class Tiling(NamedTuple):
     rows: int
     columns: int
 
     def microseconds(self, p: Product, target: Target, tflops: float) -> float:
         """`tflops` is what the main loop reaches on the whole GPU."""
+        memory, p = target.copy_us(operand_bytes(p) + p.d.tensor.nbytes), as_plain(p, self.rows)
         blocks, slots = p.tiles(self.rows, self.columns), target.multiprocessors
         multiply = 2 * self.rows * self.columns * p.k * slots / tflops / 1e6
         loaded = (self.rows / (2 if p.a.sparse else 1) + self.columns) * p.k * p.dtype.size
         load = loaded / min(_L2_ALONE, _L2_SHARED * max(1, slots / max(blocks, 1)))
         store = self.rows * self.columns * p.out_dtype.size / _STORE_RATE
         busy = ceil_div(blocks, slots) * (max(multiply, load) + store)
-        memory = target.copy_us(sum(each.tensor.nbytes for each in (p.a, p.b, p.d)))
         # Neither hides the other fully, and among instances bound by memory the lighter one wins.
         return _START_US + max(busy, memory) + min(busy, memory) / 4

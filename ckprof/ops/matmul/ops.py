@@ -1,13 +1,21 @@
+from typing import Any
+
 from ckprof.core.op import Generator, Op
+from ckprof.ops.matmul.baselines.composite import GATED_BASELINES, GROUPED_BASELINES
 from ckprof.ops.matmul.baselines.variants import BASELINES, SPARSE_BASELINES
 from ckprof.ops.matmul.mma import instance as mma
 from ckprof.ops.matmul.problems.dense import Gemm, GemmFastGelu
+from ckprof.ops.matmul.problems.gated import GemmGated
+from ckprof.ops.matmul.problems.grouped import GroupedGemm
 from ckprof.ops.matmul.problems.sparse import Spmm
 from ckprof.ops.matmul.simt import instance as simt
 from ckprof.ops.matmul.wgmma import space as wgmma
 from ckprof.ops.matmul.wgmma.instance import Wgmma
 
 _INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES)
+_UNFLIPPED = (i for i in wgmma.INSTANCES if not (i.flip or i.two_pass or i.repack))
+_COMPOSITE_INSTANCES = (*_UNFLIPPED, *mma.INSTANCES, *simt.GATED_INSTANCES)
+_GENERATOR = Generator(wgmma.fitting, Wgmma.named)
 _SPARSE_INSTANCES = (*wgmma.SPARSE_INSTANCES, *mma.SPARSE_INSTANCES, *simt.SPARSE_INSTANCES)
 
 # The projections and feed-forward layers of BERT base and large, for 1 and 64 sequences of 384.
@@ -21,17 +29,37 @@ _SPARSE_SIZES = tuple(
     {"m": m, "n": n, "k": k}
     for m, n, k in ((128,) * 3, (1024,) * 3, (4096,) * 3, (3072, 49152, 768), (4096, 512, 4096))
 )
+# The MLPs of Llama-3-8B and Llama-3.2-1B, and the experts of Qwen3-30B-A3B.
+_MLPS = ({"m": 16}, {"m": 512}, {"m": 2000, "n": 8192, "k": 2048})
+_EXPERTS = ({"m": 512}, {"m": 32768}, {"m": 32768, "n": 2048, "k": 768})
 
 
-def _dense(name: str, example: str, problem: type[Gemm]) -> Op[Gemm]:
-    generator = Generator(wgmma.fitting, Wgmma.named)
-    return Op(name, example, problem, _INSTANCES, _BERT, BASELINES, generator=generator)
+def _dense(name: str, example: str, problem: type[Gemm]) -> Op[Any]:
+    return Op(name, example, problem, _INSTANCES, _BERT, BASELINES, generator=_GENERATOR)
 
 
 OPS = (
     _dense("gemm", "--m 4096 --n 4096 --k 4096 --layout NT", Gemm),
     _dense("gemm-fastgelu", "--m 49152 --n 3072", GemmFastGelu),
-    Op(
+    Op[Any](
+        "gemm-gated",
+        "--m 512 --n 14336 --k 4096",
+        GemmGated,
+        _COMPOSITE_INSTANCES,
+        _MLPS,
+        GATED_BASELINES,
+        generator=_GENERATOR,
+    ),
+    Op[Any](
+        "grouped-gemm",
+        "--groups 8 --m 2048 --routing skewed",
+        GroupedGemm,
+        _COMPOSITE_INSTANCES,
+        _EXPERTS,
+        GROUPED_BASELINES,
+        generator=_GENERATOR,
+    ),
+    Op[Any](
         "spmm",
         "--m 4096 --n 4096 --k 4096 --bias --activation gelu",
         Spmm,

@@ -4,10 +4,13 @@
 //   SPARSE                      a is 2:4, and laid out as compressed.cuh says
 //   D_TRANSPOSED                m is the contiguous axis of d
 //   BY_ROW                      the bias and the alphas have a value for each row, not each column
-//   EPILOGUE, FAST_MATH         see epilogue.cuh
+//   GATED                       d is activation(a b) (a up), so half of a tile's sums are of each
+//   GROUPED                     stretches of rows have a b of their own
+//   SCALE                       what shares a scale of a or of b
+//   EPILOGUE, BUILT_IN, FAST_MATH   see epilogue.cuh
 #pragma once
 #include "compressed.cuh"
-#include "divisor.cuh"
+#include "tile_order.cuh"
 
 using Output = OUTPUT;
 using Bias = BIAS;
@@ -23,46 +26,36 @@ template <class T> struct Matrix {
   }
 };
 
-enum class Activation : int { NONE, GELU, RELU, ABS, SIGMOID, LEAKYRELU, CLIPPEDRELU, TANH };
+enum class Activation : int { NONE, GELU, RELU, ABS, SIGMOID, LEAKYRELU, CLIPPEDRELU, TANH, SILU, GELU_ERF };
+
+enum class Scale { NONE, TENSOR, ROW, BLOCK };
+constexpr Scale SCALED_BY = Scale::SCALE;
+constexpr int SCALE_BLOCK = 128, SUMS = 1 + GATED;
 
 struct Product {
   Either<SPARSE, Compressed, Matrix<const Input>> a;
-  Matrix<const Input> b;
+  Matrix<const Input> b, up;
   Matrix<Output> d;
-  View<Output> c;  // these four may be null
+  View<Output> c;  // these six may be null
   View<GATE> gate;
   const float* alphas;
   const Bias* bias;
+  const float *scale_a, *scale_b;
   i64 bias_stride;
+  int all_rows;  // m, which a kernel may lower to the end of a group
   int m, n, k, batches;
   float alpha, beta;
   Activation activation;
   float argument_1, argument_2;
-};
 
-// The corner of a tile of d.
-struct Origin { int batch, row, column; };
-
-// Numbers the tiles of d so that those in flight share their operands. Bands of columns do that for
-// the L2. Within a band, groups of rows, each taken column by column, do it for the multiprocessors of
-// one GPC, whose requests for the same line are merged. `Product.tile_order` fills it in.
-template <int ROWS, int COLUMNS> struct TileOrder {
-  Divisor per_batch, per_band, per_group, per_last_bands_group;  // tiles
-  Divisor height, last_height;                                   // of a group
-  u32 band_width, last_band, last_group;
-
-  DEVICE Origin operator[](u32 tile) const {
-    const u32 in_batch = per_batch.remainder(tile);
-    const u32 band = per_band.quotient(in_batch), in_band = per_band.remainder(in_batch);
-    const Divisor tiles = either(band == last_band, per_last_bands_group, per_group);
-    const u32 group = tiles.quotient(in_band), in_group = tiles.remainder(in_band);
-    const Divisor rows = either(group == last_group, last_height, height);
-    const u32 row = group * height.value + rows.remainder(in_group), column = band * band_width + rows.quotient(in_group);
-    return {int(per_batch.quotient(tile)), int(row * ROWS), int(column * COLUMNS)};
-  }
-
-  // Field by field, or the parameters would be copied to the stack.
-  DEVICE static Divisor either(bool first, Divisor x, Divisor y) {
-    return {first ? x.value : y.value, first ? x.multiplier : y.multiplier, first ? x.shift : y.shift};
+  // Of the `block`-th stretch of k. What lies outside takes the nearest.
+  DEVICE const float* block_scale_a(int block, int row) const { return scale_a + i64(block) * all_rows + min(row, all_rows - 1); }
+  DEVICE const float* block_scale_b(int block, Origin at) const {
+    const i64 line = (GROUPED ? at.batch * ceil_div(n, SCALE_BLOCK) : 0) + min(at.column, n - 1) / SCALE_BLOCK;
+    return scale_b + line * ceil_div(k, SCALE_BLOCK) + block;
   }
 };
+
+// COLUMNS counts sums.
+template <int ROWS, int COLUMNS>
+using TileOrder = Either<GROUPED, GroupedOrder<ROWS, COLUMNS / SUMS>, DenseOrder<ROWS, COLUMNS / SUMS>>;

@@ -20,11 +20,14 @@ from ckprof.core.plan import (
     scratch_bytes,
 )
 from ckprof.core.tensor import Tensor
-from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
+from ckprof.ops.matmul.activations import ACTIVATIONS, SMOOTH, Activation
 
+SCALE_BLOCK = 128  # the side of a block of weights that share a scale
 GPC_BLOCKS = 16  # multiprocessors in a GPC, roughly
 
 _COMPRESS = Path(__file__).with_name("compress.cu")
+_CUT_GROUPS = Path(__file__).with_name("cut_groups.cu")
+_BANDS, _CUTTERS = "bands", 128
 _SPARE_SLABS = 5  # as many as the tallest tile may read past the last
 _BAND_COLUMNS = 3072  # wide enough that a transformer's weights are one band
 
@@ -38,6 +41,29 @@ class Matrix(NamedTuple):
         return self._replace(transposed=not self.transposed)
 
 
+class Scales(NamedTuple):
+    mode: str  # tensor, row or block
+    a: Tensor
+    b: Tensor
+
+    @classmethod
+    def of(cls, mode: str, m: int, n: int, k: int, groups: tuple[int, ...] = ()) -> "Scales":
+        down, across = ceil_div(k, SCALE_BLOCK), ceil_div(n, SCALE_BLOCK)
+        shapes = {"tensor": [(1,), (1,)], "row": [(m,), (n,)]}.get(
+            mode, [(down, m), (*groups, across, down)]
+        )
+        return cls(
+            mode, Tensor("scale_a", DType.FP32, shapes[0]), Tensor("scale_b", DType.FP32, shapes[1])
+        )
+
+
+class Groups(NamedTuple):
+    """Each has its own b, and a stretch of the rows of a and d."""
+
+    offsets: Tensor
+    sizes: tuple[int, ...]  # as they are drawn. Only estimates may go by them.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Product:
     """a is m x k and b is k x n. Kernels take only a as sparse."""
@@ -49,14 +75,17 @@ class Product:
     a: Matrix
     b: Matrix
     d: Matrix
-    alpha: float
-    beta: float
-    c: Matrix | None
-    bias: Tensor | None
-    activation: Activation
+    alpha: float = 1.0
+    beta: float = 0.0
+    c: Matrix | None = None
+    bias: Tensor | None = None
+    activation: Activation = Activation()
     gate: Matrix | None = None
     alphas: Tensor | None = None  # in place of alpha
     by_row: bool = False  # the bias and the alphas have a value for each row, not each column
+    up: Matrix | None = None  # a second b, whose product multiplies the activation of the first
+    scales: Scales | None = None
+    groups: Groups | None = None
 
     def flipped(self) -> "Product":
         """The same work on the same memory, as d^T = b^T a^T."""
@@ -70,6 +99,7 @@ class Product:
             c=self.c and self.c.flipped(),
             gate=self.gate and self.gate.flipped(),
             by_row=not self.by_row,
+            scales=self.scales and Scales(self.scales.mode, self.scales.b, self.scales.a),
         )
 
     def with_d_row_major(self) -> "Product":
@@ -85,21 +115,31 @@ class Product:
 
     @property
     def dense_operands(self) -> list[Tensor]:
-        return [matrix.tensor for matrix in (self.a, self.b) if not matrix.sparse]
+        return [m.tensor for m in (self.a, self.b, self.up) if m and not m.sparse]
+
+    @property
+    def sums(self) -> int:
+        """For each element of d."""
+        return 2 if self.up else 1
+
+    @property
+    def scale_mode(self) -> str:
+        return self.scales.mode if self.scales else "none"
 
     @property
     def epilogue(self) -> str:
-        name = self.activation.name
+        name = "none" if self.up else self.activation.name
         if self.c or self.gate or self.alphas or self.activation.arg1 != 1:
             return "GENERAL"
-        if name == "gelu":
-            return "BIAS_GELU"
-        scales_integers = self.out_dtype is DType.INT32 and self.alpha != 1
+        if name in SMOOTH:
+            return "BIAS_ACTIVATION"
+        scales_integers = self.out_dtype is DType.INT32 and (self.alpha != 1 or self.scales)
         return "GENERAL" if self.bias or name != "none" or scales_integers else "PLAIN"
 
     @cached_property
     def constants(self) -> dict[str, object]:
         """All that a kernel knows of it when it is compiled."""
+        name = self.activation.name
         return {
             "input": self.dtype.cuda,
             "output": self.out_dtype.cuda,
@@ -112,6 +152,10 @@ class Product:
             "by_row": self.by_row and self.epilogue != "PLAIN",
             "epilogue": self.epilogue,
             "fast_math": self.activation.fast_math,
+            "built_in": (name if name in SMOOTH or self.up else "gelu").upper().replace("-", "_"),
+            "gated": self.up is not None,
+            "grouped": self.groups is not None,
+            "scale": self.scale_mode.upper(),
         }
 
     def kernel(self, source: Path, entry: str, **constants: object) -> Kernel:
@@ -120,25 +164,35 @@ class Product:
     @cached_property
     def argument(self) -> Argument:
         activation, bias = self.activation, self.bias
+        vectors = self.alphas, bias, *(self.scales[1:] if self.scales else (None, None))
         return (
             self.compressed if self.a.sparse else _stored(self.a.tensor),
-            *map(_stored, (self.b.tensor, self.d.tensor)),
+            *map(_stored, (self.b.tensor, (self.up or self.b).tensor, self.d.tensor)),
             *map(view, (self.c, self.gate)),
-            *(Pointer(vector.name if vector else None) for vector in (self.alphas, bias)),
+            *(Pointer(vector.name if vector else None) for vector in vectors),
             np.int64(bias_stride(bias) if bias else 0),
-            *(self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
+            *(self.m, self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
             *(list(ACTIVATIONS).index(activation.name), activation.arg1, activation.arg2),
         )
 
     def tiles(self, rows: int, columns: int) -> int:
-        return ceil_div(self.m, rows) * ceil_div(self.n, columns) * self.batches
+        """`columns` counts sums. For groups, it is the most that any offsets can make."""
+        return self.row_tiles(rows) * ceil_div(self.n * self.sums, columns) * self.batches
+
+    def row_tiles(self, rows: int) -> int:
+        if not self.groups:
+            return ceil_div(self.m, rows)
+        filled = min(self.groups.offsets.count, self.m)
+        return filled + (self.m - filled) // rows
 
     def tile_order(self, rows: int, columns: int, *, patches: bool = False) -> Argument:
-        """`TileOrder` of `product.cuh`, with the bands about equally wide."""
+        """`TileOrder` of `tile_order.cuh`, with the bands about equally wide."""
+        if self.groups:
+            return Pointer(_BANDS), divisor(ceil_div(self.n * self.sums, columns))
         # A sparse a costs half as much to read again.
         widest = _BAND_COLUMNS // 2 if self.a.sparse else _BAND_COLUMNS
-        down, across = ceil_div(self.m, rows), ceil_div(self.n, columns)
-        width = ceil_div(across, ceil_div(self.n, widest))
+        down, across = ceil_div(self.m, rows), ceil_div(self.n * self.sums, columns)
+        width = ceil_div(across, ceil_div(self.n * self.sums, widest))
         height = self.patch_height(rows, columns) if patches else 1
         last_band, last_group = (across - 1) // width, (down - 1) // height
         groups = height * width, height * (across - last_band * width)
@@ -154,8 +208,16 @@ class Product:
         square = math.sqrt(GPC_BLOCKS * columns / rows)
         return ceil_div(down, max(1, round(down / square)))
 
-    def plan(self, launch: KernelLaunch) -> Plan:
-        """A sparse operand is compressed first."""
+    def plan(self, launch: KernelLaunch, rows: int) -> Plan:
+        """First a sparse operand is compressed, or groups are cut into tiles of so many `rows`."""
+        if self.groups:
+            count = self.groups.offsets.count
+            kernel = Kernel.of(_CUT_GROUPS, "cut_groups", tile_rows=rows)
+            arguments = Pointer(_BANDS), Pointer(self.groups.offsets.name), count, self.m
+            cut = KernelLaunch(kernel, (ceil_div(count, _CUTTERS),), (_CUTTERS,), arguments)
+            return Plan(
+                (cut, launch), scratch=(scratch_bytes(_BANDS, 16 + 16 * self.row_tiles(rows)),)
+            )
         if not self.a.sparse or not self.k:
             return Plan((launch,))
         slabs = scratch_bytes("compressed", self._compress.grid[0] * slab_bytes(self.dtype))

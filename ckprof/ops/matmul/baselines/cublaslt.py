@@ -8,13 +8,18 @@ import numpy as np
 
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import InstanceError, Status
-from ckprof.core.plan import HostCall, Plan, scratch_bytes
-from ckprof.core.tensor import Tensor
-from ckprof.ops.matmul.product import Product, batch_stride, bias_stride
-from ckprof.ops.vendor import DATA_TYPES, library, refusal, set_attribute
+from ckprof.core.plan import HostCall, Memset, Plan, round_up, scratch_bytes
+from ckprof.core.tensor import Role, Tensor
+from ckprof.ops.matmul.product import Product, Scales, batch_stride, bias_stride
+from ckprof.ops.vendor import DATA_TYPES, copy_rows, library, refusal, set_attribute
 
 _MAX_ALGORITHMS = 64  # more than the heuristic ever offers
 _MAX_WORKSPACE = 64 << 20
+_SCALE_MODES = {  # of our b and a, which are its A and B
+    "tensor": ("SCALAR_32F", "SCALAR_32F"),
+    "row": ("OUTER_VEC_32F", "OUTER_VEC_32F"),
+    "block": ("BLK128x128_32F", "VEC128_32F"),
+}
 _EPILOGUES = {
     "none": ("DEFAULT", "BIAS"),
     "gelu": ("GELU", "GELU_BIAS"),
@@ -46,6 +51,8 @@ def plans(product: Product) -> list[Plan]:
 def _lacks(p: Product) -> str | None:
     if p.gate or p.alphas:
         return "gate" if p.gate else "alpha vector in this form"
+    if p.scales and (p.dtype.is_integer or (p.batches > 1 and p.scale_mode != "tensor")):
+        return "such scales"
     if p.activation.name not in _EPILOGUES or p.activation.arg1 != 1:
         return f"such {p.activation.name}"
     if p.bias and p.by_row:
@@ -75,13 +82,34 @@ class _Matmul:
         epilogue = self._lt.Epilogue[_EPILOGUES[p.activation.name][p.bias is not None]]
         self._describe("EPILOGUE", np.uint32(epilogue))
         if p.bias:
-            self._describe("BIAS_POINTER", np.uint64(256))  # the heuristic reads its alignment
             self._describe("BIAS_BATCH_STRIDE", np.int64(bias_stride(p.bias)))
             if p.bias.dtype is not p.out_dtype or p.dtype.is_fp8:
                 self._describe("BIAS_DATA_TYPE", np.int32(DATA_TYPES[p.bias.dtype]))
+        self._pointers = {"BIAS_POINTER": p.bias.name} if p.bias else {}
+        self._padding = Plan(())
+        if p.scales:
+            self._describe_scales(p.scales)
+        for attribute in self._pointers:
+            self._describe(attribute, np.uint64(256))  # the heuristic reads its alignment
         self._tensors = [matrix.tensor for matrix in (p.b, p.a, p.c or p.d, p.d)]
         self._layouts = [self._layout(tensor) for tensor in self._tensors]
         self._scales = np.array([p.alpha, p.beta]).astype(scale.numpy)
+
+    def _describe_scales(self, scales: Scales) -> None:
+        of_b = scales.b
+        if scales.mode == "block" and of_b.shape[1] % 4:  # it wants whole 16 bytes along k
+            of_b = Tensor(
+                "padded scales",
+                of_b.dtype,
+                (of_b.shape[0], round_up(of_b.shape[1], 4)),
+                Role.SCRATCH,
+            )
+            self._padding = Plan((), (Memset(of_b.name), copy_rows(of_b, scales.b)), (of_b,))
+        for operand, tensor, mode in zip(
+            "AB", (of_b, scales.a), _SCALE_MODES[scales.mode], strict=True
+        ):
+            self._describe(f"{operand}_SCALE_MODE", np.int32(self._lt.MatmulMatrixScale[mode]))
+            self._pointers[f"{operand}_SCALE_POINTER"] = tensor.name
 
     def plans(self) -> list[Plan]:
         schemes = self._lt.ReductionScheme
@@ -109,11 +137,12 @@ class _Matmul:
 
     def _plan(self, algorithm: int, workspace: int) -> Plan:
         scratch = (scratch_bytes("workspace", workspace),) if workspace else ()
-        return Plan((HostCall(partial(self._run, algorithm, workspace)),), scratch=scratch)
+        call = HostCall(partial(self._run, algorithm, workspace))
+        return Plan((call,), self._padding.setup, scratch + self._padding.scratch)
 
     def _run(self, algorithm: int, workspace: int, at: Mapping[str, int], stream: int) -> None:
-        if self._product.bias:
-            self._describe("BIAS_POINTER", np.uint64(at["bias"]))
+        for attribute, name in self._pointers.items():
+            self._describe(attribute, np.uint64(at[name]))
         b, a, c, d = zip((at[t.name] for t in self._tensors), self._layouts, strict=True)
         alpha = self._scales.ctypes.data
         with refusal("cuBLASLt", self._lt.cuBLASLtError):

@@ -28,7 +28,7 @@ def _require_work(library: str, product: Product, target: Target) -> None:
         raise InstanceError(Status.UNSUPPORTED, "there is no product to sum")
 
 
-def _cublaslt_variants(product: Product, target: Target) -> list[Variant]:
+def cublaslt_variants(product: Product, target: Target) -> list[Variant]:
     _require_work("cuBLASLt", product, target)
     return [
         Variant(plan, {"algorithm": index, "version": cublaslt.version()})
@@ -37,7 +37,7 @@ def _cublaslt_variants(product: Product, target: Target) -> list[Variant]:
 
 
 def _fused(problem: Gemm, target: Target) -> Sequence[Variant]:
-    return _cublaslt_variants(problem.product, target)
+    return cublaslt_variants(problem.product, target)
 
 
 def _unfused_bounds(problem: Gemm) -> Sequence[str]:
@@ -51,8 +51,8 @@ def _unfused(problem: Gemm, target: Target) -> Sequence[Variant]:
     p = problem.product
     if not _unfused_bounds(problem):
         return ()
-    products = _cublaslt_variants(replace(p, bias=None, activation=Activation()), target)
-    finish = epilogue_pass(replace(p, alpha=1.0, beta=0.0, c=None))
+    products = cublaslt_variants(replace(p, bias=None, activation=Activation()), target)
+    finish = epilogue_pass(replace(p, alpha=1.0, beta=0.0, c=None, scales=None))
     return [
         Variant(replace(v.plan, steps=(*v.plan.steps, finish)), v.params, UNFUSED) for v in products
     ]
@@ -85,7 +85,7 @@ def _dense(problem: Gemm, target: Target) -> Sequence[Variant]:
     """cuBLASLt on the pruned operand, zeros and all."""
     _require_work("cuBLASLt", problem.product, target)
     p, pruning = _with_pruned_a(problem.product)
-    return [replace(v, plan=_after(pruning, v.plan)) for v in _cublaslt_variants(p, target)]
+    return [replace(v, plan=_after(pruning, v.plan)) for v in cublaslt_variants(p, target)]
 
 
 def epilogue_pass(p: Product) -> KernelLaunch:

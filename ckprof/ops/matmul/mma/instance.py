@@ -1,7 +1,7 @@
 """Instances of `mma.cu`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ckprof.core.dtypes import DType
@@ -9,14 +9,14 @@ from ckprof.core.instance import Instance
 from ckprof.core.plan import KernelLaunch, Plan
 from ckprof.core.target import Target
 from ckprof.ops.matmul.model import Tiling
-from ckprof.ops.matmul.problems.dense import Gemm
+from ckprof.ops.matmul.problems.base import ProductProblem
 from ckprof.ops.matmul.product import misalignment, slab_bytes
 
 _SOURCE = Path(__file__).with_name("mma.cu")
 
 
 @dataclass(frozen=True)
-class Mma(Instance[Gemm]):
+class Mma(Instance[ProductProblem]):
     family = "mma"
     tile_m: int
     tile_n: int
@@ -48,16 +48,21 @@ class Mma(Instance[Gemm]):
             and strips <= self.stages * sum(extents) * self.k_bytes
         )
 
-    def unsupported(self, problem: Gemm, target: Target) -> str | None:
-        if problem.dtype is DType.FP32:
+    def unsupported(self, problem: ProductProblem, target: Target) -> str | None:
+        if problem.product.dtype is DType.FP32:
             return "tensor cores would round fp32; --dtype tf32 allows that"
-        if self.vector_bytes < problem.dtype.size:
-            return f"its loads are narrower than one {problem.dtype} element"
-        if problem.dtype.is_fp8 and not target.fp8:
+        if self.vector_bytes < problem.product.dtype.size:
+            return f"its loads are narrower than one {problem.product.dtype} element"
+        if problem.product.dtype.is_fp8 and not target.fp8:
             return "tensor cores take fp8 from sm_89 on"
+        if (
+            problem.product.up
+            and not replace(self, tile_n=self.tile_n // 2, warp_n=self.warp_n // 2).is_legal
+        ):
+            return "its tile cannot be halved between two weights"
         return misalignment(self.vector_bytes, *problem.product.dense_operands)
 
-    def estimate(self, problem: Gemm, target: Target) -> float:
+    def estimate(self, problem: ProductProblem, target: Target) -> float:
         share = 0.5 if target.wgmma else 0.8  # Hopper's peak takes wgmma
         share *= 1 if self.k_bytes == 128 else 0.9  # a barrier for each step
         share *= 1 - 0.2 / self.stages
@@ -65,14 +70,16 @@ class Mma(Instance[Gemm]):
         tflops = share * problem.peak_tflops(target)
         return Tiling(self.tile_m, self.tile_n).microseconds(problem.product, target, tflops)
 
-    def plan(self, problem: Gemm, target: Target) -> Plan:
+    def plan(self, problem: ProductProblem, target: Target) -> Plan:
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_mma", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)
         arguments = p.argument, p.tile_order(self.tile_m, self.tile_n, patches=True)
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else self.k_bytes
         shared_bytes = self.stages * (self.tile_m * a_row_bytes + self.tile_n * self.k_bytes)
-        return p.plan(KernelLaunch(kernel, grid, (self.threads,), arguments, shared_bytes))
+        return p.plan(
+            KernelLaunch(kernel, grid, (self.threads,), arguments, shared_bytes), self.tile_m
+        )
 
 
 def _tile(

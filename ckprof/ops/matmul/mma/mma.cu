@@ -4,11 +4,13 @@
 // their global layout in a pipeline of STAGES buffers, each K_BYTES deep, with 16-byte chunks
 // swizzled so that ldmatrix meets no bank conflict. Fragments are double-buffered across the
 // barrier. Rows of both operands must start on multiples of VECTOR_BYTES.
-// A SPARSE a arrives as whole slabs, and takes mma.sp.
+// A SPARSE a arrives as whole slabs, and takes mma.sp. Under GATED a stage has a half tile of b and one of up,
+// and a warp takes the same columns of both.
 #include "../epilogue.cuh"
 #include "ptx/ampere.cuh"
 
 constexpr int WARPS_N = TILE_N / WARP_N, THREADS = TILE_M / WARP_M * WARPS_N * 32;
+constexpr int WIDTH = TILE_N / SUMS, WARP_WIDTH = WARP_N / SUMS;  // in d
 constexpr int ELEMENT = sizeof(Input);
 constexpr int TILE_K = K_BYTES / ELEMENT;
 constexpr int B_DEPTH = 1 + SPARSE;  // one mma takes 32 bytes of a, and this many times 32 of b
@@ -142,13 +144,14 @@ struct SparseOperand {
 };
 
 using A = Either<SPARSE, SparseOperand, Operand<TILE_M, A_K_MAJOR, false>>;
-using B = Operand<TILE_N, B_K_MAJOR, true>;
+using B = Operand<WIDTH, B_K_MAJOR, true>;
 using Accumulators = Accumulator[WARP_M / 16][WARP_N / 8][4];
-constexpr int STAGE_BYTES = A::BYTES + B::BYTES;
+constexpr int STAGE_BYTES = A::BYTES + SUMS * B::BYTES;
 
 // Adds the product of 16 rows of a and one `half` of 16 columns of b.
 template <int DEPTH>
-DEVICE void multiply(Accumulator (&acc)[4], const u32 (&a)[4], u32 metadata, const u32 (&b)[DEPTH][4], int half) {
+DEVICE void multiply(Accumulator (&acc)[4], const u32 (&a)[4], u32 metadata, const u32 (&b)[DEPTH][4], int half,
+                     const float (&scales)[2]) {
   u32 column[2 * DEPTH];
 #pragma unroll
   for (int i = 0; i < 2 * DEPTH; ++i) column[i] = b[i / 2][2 * half + i % 2];
@@ -156,14 +159,14 @@ DEVICE void multiply(Accumulator (&acc)[4], const u32 (&a)[4], u32 metadata, con
   if constexpr (DEPTH == 2) mma<Input>(is_fp8<Input> ? fresh : acc, a, column, metadata);
   else mma<Input>(is_fp8<Input> ? fresh : acc, a, column);
 #pragma unroll
-  for (int i = 0; i < 4 * is_fp8<Input>; ++i) acc[i] += fresh[i];
+  for (int i = 0; i < 4 * is_fp8<Input>; ++i) acc[i] += SCALED_BY == Scale::BLOCK ? fresh[i] * scales[i / 2] : fresh[i];
 }
 
 // A fragment holds two adjacent columns a thread. Passing 16 rows at a time through shared
 // memory gives each thread 16 bytes of d instead.
 DEVICE void store_warp_tile(const Product& p, const Accumulators& acc, u8* shared, Origin corner) {
-  constexpr int RUN = 16 / sizeof(Output), LINE_RUNS = (D_TRANSPOSED ? 16 : WARP_N) / RUN;
-  using Strip = Accumulator[16][WARP_N + 8];
+  constexpr int RUN = 16 / sizeof(Output), LINE_RUNS = (D_TRANSPOSED ? 16 : WARP_WIDTH) / RUN;
+  using Strip = Accumulator[16][WARP_WIDTH + 8];
   static_assert(THREADS / 32 * sizeof(Strip) <= STAGES * STAGE_BYTES);
   Strip& strip = reinterpret_cast<Strip*>(shared)[threadIdx.x / 32];
   const int lane = threadIdx.x % 32, along = lane % LINE_RUNS * RUN;
@@ -173,13 +176,14 @@ DEVICE void store_warp_tile(const Product& p, const Accumulators& acc, u8* share
 #pragma unroll
   for (int i = 0; i < WARP_M / 16; ++i) {
 #pragma unroll
-    for (int j = 0; j < WARP_N / 4; ++j) {
-      const Accumulator pair[2] = {acc[i][j / 2][j % 2 * 2], acc[i][j / 2][j % 2 * 2 + 1]};
+    for (int j = 0; j < WARP_WIDTH / 4; ++j) {
+      const Accumulator *sums = &acc[i][j / 2][j % 2 * 2], *ups = &acc[i][j / 2 + GATED * WARP_WIDTH / 8][j % 2 * 2];
+      const Accumulator pair[2] = {joined(sums[0], ups[0]), joined(sums[1], ups[1])};
       store(&strip[j % 2 * 8 + lane / 4][j / 2 * 8 + lane % 4 * 2], pack<Accumulator>(pair));
     }
     __syncwarp();
 #pragma unroll 1
-    for (int line = lane / LINE_RUNS; line < (D_TRANSPOSED ? WARP_N : 16); line += 32 / LINE_RUNS) {
+    for (int line = lane / LINE_RUNS; line < (D_TRANSPOSED ? WARP_WIDTH : 16); line += 32 / LINE_RUNS) {
       const int row = D_TRANSPOSED ? along : line, column = D_TRANSPOSED ? line : along;
       const Origin at = {corner.batch, corner.row + i * 16 + row, corner.column + column};
       Accumulator x[RUN];
@@ -196,25 +200,29 @@ DEVICE void store_warp_tile(const Product& p, const Accumulators& acc, u8* share
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, const TileOrder<TILE_M, TILE_N> order) {
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(Product p, const TileOrder<TILE_M, TILE_N> order) {
   extern __shared__ __align__(128) u8 shared[];
+  if (!order.has(blockIdx.x)) return;
   const Origin tile = order[blockIdx.x];
+  if (GROUPED) p.m = tile.end;
   const int warp = threadIdx.x / 32;
-  const int warp_row = warp / WARPS_N * WARP_M, warp_column = warp % WARPS_N * WARP_N;
+  const int warp_row = warp / WARPS_N * WARP_M, warp_column = warp % WARPS_N * WARP_WIDTH;
 
   // The last step, which may be ragged, is summed first. The others then stream, where they can.
   const int steps = ceil_div(p.k, TILE_K);
   constexpr bool STREAMS_B = VECTOR_BYTES == 16, STREAMS_A = STREAMS_B && !SPARSE;
   A::Stream stream_a(p.a, tile.batch, tile.row, p.m);
-  B::Stream stream_b(p.b, tile.batch, tile.column, p.n);
+  B::Stream stream_b(p.b, tile.batch, tile.column, p.n), stream_up(p.up, tile.batch, tile.column, p.n);
   auto fetch_clipped = [&](u8* to, int step, bool of_a, bool of_b) {
     if (of_a) A::fetch(to, p.a, tile.batch, tile.row, p.m, step * TILE_K, p.k);
     if (of_b) B::fetch(to + A::BYTES, p.b, tile.batch, tile.column, p.n, step * TILE_K, p.k);
+    if (of_b && GATED) B::fetch(to + A::BYTES + B::BYTES, p.up, tile.batch, tile.column, p.n, step * TILE_K, p.k);
   };
   auto fetch = [&](int stage, int turn, int part) {
     u8* to = shared + stage * STAGE_BYTES;
     if (STREAMS_A) stream_a.fetch<FETCH_PARTS>(__cvta_generic_to_shared(to), part, turn < steps);
     if (STREAMS_B) stream_b.fetch<FETCH_PARTS>(__cvta_generic_to_shared(to) + A::BYTES, part, turn < steps);
+    if (STREAMS_B && GATED) stream_up.fetch<FETCH_PARTS>(__cvta_generic_to_shared(to) + A::BYTES + B::BYTES, part, turn < steps);
     if (part == 0 && turn < steps) fetch_clipped(to, turn - 1, !STREAMS_A, !STREAMS_B);
     if (part == FETCH_PARTS - 1) copy_async_commit();
   };
@@ -229,7 +237,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
     }
 #pragma unroll
     for (int j = 0; j < WARP_N / 16 * B_DEPTH; ++j) {
-      B::load_fragment(b[slice % 2][j / B_DEPTH][j % B_DEPTH], from + A::BYTES, warp_column, j / B_DEPTH,
+      constexpr int EACH = WARP_WIDTH / 16;
+      const int i = j / B_DEPTH;
+      B::load_fragment(b[slice % 2][i][j % B_DEPTH], from + A::BYTES + i / EACH * B::BYTES, warp_column, i % EACH,
                        slice * B_DEPTH + j % B_DEPTH);
     }
   };
@@ -251,6 +261,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
   int stage = 0, free_stage = STAGES - 1;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
+    float scales[WARP_M / 16][2] = {};
+#pragma unroll
+    for (int i = 0; SCALED_BY == Scale::BLOCK && i < WARP_M / 8; ++i) {
+      const int block = (step ? step - 1 : steps - 1) * TILE_K / SCALE_BLOCK, row = tile.row + warp_row + i * 8 + threadIdx.x % 32 / 4;
+      scales[i / 2][i % 2] = *p.block_scale_a(block, row) * *p.block_scale_b(block, {tile.batch, 0, tile.column + warp_column});
+    }
 #pragma unroll
     for (int slice = 0; slice < SLICES; ++slice) {
       if (slice == SLICES - 1) {
@@ -265,7 +281,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(const Product p, 
       for (int i = 0; i < WARP_M / 16; ++i) {
 #pragma unroll
         for (int j = 0; j < WARP_N / 8; ++j) {
-          multiply(acc[i][j], a[slice % 2][i], metadata[slice % 2][i], b[slice % 2][j / 2], j % 2);
+          multiply(acc[i][j], a[slice % 2][i], metadata[slice % 2][i], b[slice % 2][j / 2], j % 2, scales[i]);
         }
       }
     }

@@ -1,7 +1,7 @@
 """The problems of `gemm` and `gemm-fastgelu`."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -11,14 +11,11 @@ import numpy as np
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
 from ckprof.core.options import option
-from ckprof.core.plan import round_up
-from ckprof.core.problem import Chunk, DeviceReference, Problem, Sample
-from ckprof.core.target import Target
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
-from ckprof.ops.matmul.problems import gpu_reference, reference
-from ckprof.ops.matmul.product import Matrix, Product
+from ckprof.ops.matmul.problems.base import ProductProblem, congruent
+from ckprof.ops.matmul.product import Matrix, Product, Scales
 
 _ACTIVATION = Choice(ACTIVATIONS, {"fastgelu": "gelu"})
 _OUTPUTS = {  # by input type; the first is the default
@@ -31,11 +28,9 @@ _OUTPUTS = {  # by input type; the first is the default
     DType.FP8_E5M2: (DType.FP16, DType.BF16, DType.FP32),
 }
 
-_EMULATED_WORK = 1 << 29  # multiply-adds, with m and n rounded up to a typical tile
-
 
 @dataclass(frozen=True)
-class Gemm(Problem):
+class Gemm(ProductProblem):
     # By matrix, the field that holds its leading dimension.
     _leading: ClassVar[dict[str, str]] = {name: f"ld{name}" for name in "abcd"}
 
@@ -75,6 +70,9 @@ class Gemm(Problem):
     activation_arg2: float | None = option(
         None, Real(), "clippedrelu's ceiling, or tanh's outer factor."
     )
+    scale: str | None = option(
+        None, Choice(["tensor", "row", "block"]), "What shares an fp32 scale of a or b.", added=True
+    )
 
     def __post_init__(self) -> None:
         """Refuses what cannot be. Values equal to their defaults become None."""
@@ -84,6 +82,10 @@ class Gemm(Problem):
                 f"--out-dtype {self.out_dtype} does not go with {self.dtype}; "
                 f"choose from {', '.join(outputs)}"
             )
+        if self.scale and self.dtype.size != 1:
+            raise UsageError(f"--scale is for e4m3, e5m2 and int8, not {self.dtype}")
+        if self.scale == "block" and not (self.dtype.is_fp8 and self.layout == "NT"):
+            raise UsageError("--scale block takes fp8 in --layout NT")
         self._unset_if("out_dtype", outputs[0])
         self._unset_if("fast_math", self._output_type.size == 2)
         defaults = ACTIVATIONS[self.activation].defaults
@@ -178,6 +180,7 @@ class Gemm(Problem):
             alpha=self.alpha,
             beta=self.beta,
             activation=activation,
+            scales=Scales.of(self.scale, self.m, self.n, self.k) if self.scale else None,
         )
 
     @cached_property
@@ -187,50 +190,8 @@ class Gemm(Problem):
             p = replace(p, d=p.d._replace(tensor=replace(p.d.tensor, exact=True)))
         return p.flipped() if p.b.sparse else p
 
-    @cached_property
-    def flipped_product(self) -> Product:
-        return self.product.flipped()
-
-    def tensors(self) -> Sequence[Tensor]:
-        p = self.product
-        factors = (p.b, p.a) if p.a.tensor.name == "b" else (p.a, p.b)
-        matrices = (matrix.tensor for matrix in (*factors, p.c, p.gate) if matrix)
-        return [*matrices, *filter(None, (p.alphas, p.bias)), p.d.tensor]
-
     def unread_inputs(self) -> Sequence[str]:
         return [name for name, read in (("c", self.beta), ("bias", self.bias)) if not read]
-
-    def reference(self, sample: Sample) -> Iterable[Chunk]:
-        return reference.chunks(self.product, sample)
-
-    def device_reference(self, sample: Sample) -> DeviceReference | None:
-        return gpu_reference.of(self.product, sample)
-
-    def peak_tflops(self, target: Target) -> float:
-        if self.dtype is DType.FP32:
-            return target.peak_fp32_tflops
-        return target.peak_tflops * 2 / self.dtype.size * (2 if self.product.a.sparse else 1)
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.m * self.n * self.product.k * self.batch_count
-
-    @property
-    def bytes(self) -> int:
-        p = self.product
-        if not p.k:
-            return super().bytes - p.a.tensor.nbytes - p.b.tensor.nbytes
-        if p.a.sparse:  # read as half of its values, and a bit for each element
-            return super().bytes - p.a.tensor.nbytes // 2 + p.a.tensor.count // 8
-        return super().bytes
-
-    @property
-    def reference_bytes(self) -> int:
-        return 8 * self.product.with_d_row_major().b.tensor.count
-
-    @property
-    def needs_exact_pass(self) -> bool:
-        return not self.dtype.is_integer and self.product.k > (0 if self.dtype.is_fp8 else 1024)
 
     @property
     def warning(self) -> str | None:
@@ -245,29 +206,17 @@ class Gemm(Problem):
         return f"the whole reference is zero, because {cause}" if is_zero else None
 
     def reduced(self) -> Self:
-        work = round_up(self.m, 128) * round_up(self.n, 128) * max(self.k, 64) * self.batch_count
-        if work <= _EMULATED_WORK:
+        sizes: Any = self._emulated_sizes(self.m, self.n, self.k, self.batch_count)
+        if not sizes:
             return self
-        # Three by two of the largest tiles, and nine steps of k: one more than any pipeline holds.
-        # Whatever decides edges and alignment is kept modulo 64.
-        limits = {"m": 576, "n": 320, "k": 1152 if self.dtype.size == 1 else 576}
-        sizes: dict[str, Any] = {
-            name: min(getattr(self, name), most + getattr(self, name) % 64)
-            for name, most in limits.items()
-        }
         small = replace(self, **sizes, batch_count=min(self.batch_count, 2))
         strides: dict[str, Any] = {}
         for name, leading in self._leading.items():
             rows, columns = small._stored_shape(name)
             ld, stride = getattr(self, leading), getattr(self, f"stride_{name}")
-            ld = strides[leading] = ld and _congruent(ld, columns)
-            strides[f"stride_{name}"] = stride and _congruent(stride, rows * (ld or columns))
+            ld = strides[leading] = ld and congruent(ld, columns)
+            strides[f"stride_{name}"] = stride and congruent(stride, rows * (ld or columns))
         return replace(small, **strides)
-
-
-def _congruent(stride: int, tight: int) -> int:
-    """A stride with a little padding that equals `stride` modulo 64."""
-    return min(stride, tight + 64 + (stride - tight) % 64)
 
 
 @dataclass(frozen=True)

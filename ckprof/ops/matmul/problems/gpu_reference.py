@@ -23,6 +23,8 @@ def of(p: Product, sample: Sample) -> DeviceReference | None:
     is_plain = activation.name in ("none", "gelu", "relu") and activation.arg1 == 1
     if not is_plain or p.by_row or p.a.sparse or p.c or p.dtype.is_integer or not p.k:
         return None
+    if p.up or p.groups or p.scales:
+        return None
     types = {"input": p.dtype.cuda, "bias": (p.bias or p.d.tensor).dtype.cuda}
     numbers = (
         np.float32(p.alpha),

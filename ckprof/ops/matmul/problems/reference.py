@@ -10,7 +10,7 @@ from ckprof.core.dtypes import Array, DType, U
 from ckprof.core.fills import Fill
 from ckprof.core.problem import STANDARD, Chunk, Expected, Sample
 from ckprof.core.tensor import Tensor
-from ckprof.ops.matmul.product import Matrix, Product
+from ckprof.ops.matmul.product import SCALE_BLOCK, Matrix, Product
 from ckprof.ops.sparsity import patterns
 
 # The bounds of baselines that round the product before its bias is added; and of those that
@@ -35,6 +35,8 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
 
     a, b = matrices(p.a)[..., : p.k], matrices(p.b)[..., : p.k, :]
     b = _factors(p.b, b.swapaxes(-1, -2)).swapaxes(-1, -2)
+    if p.scales:
+        b *= _scales(p, sample, slice(p.n), of_b=True).T
     b_norms = _batched(_norms(b, "...kn,...kn->...n")[..., None, :], p.batches)
     a, b = _batched(a, p.batches), _batched(b, p.batches)
     alphas = spread(p.alphas) if p.alphas else np.full((1, 1), np.float32(p.alpha))
@@ -44,6 +46,8 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
     def chunk(batch: int, rows: slice) -> list[Expected]:
         # In place where it can be: these passes cost more than the product itself.
         left = _factors(p.a, a[batch, rows])
+        if p.scales:
+            left *= _scales(p, sample, rows, of_b=False)
         x, alpha = left @ b[batch], piece(alphas, batch, rows)
         if p.alphas or p.alpha != 1:
             x *= alpha
@@ -61,7 +65,7 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
             x += piece(bias, batch, rows)
             error += np.abs(piece(bias, batch, rows))
         scaled_norms = _norms(left, "mk,mk->m")[:, None] * np.abs(alpha) * slope
-        error *= 4 * U * slope
+        error *= (8 if p.scales else 4) * U * slope
         error += scaled_norms * (factor * b_norms[batch])
         if underflow := underflow_error(p):
             error += underflow * np.maximum(np.abs(alpha), 1) * slope
@@ -83,6 +87,16 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
     for batch in range(p.batches):
         for top in range(0, p.m, height):
             yield partial(chunk, batch, slice(top, top + height))
+
+
+def _scales(p: Product, sample: Sample, lines: slice, *, of_b: bool) -> Array:
+    """For those rows of a or columns of b, with k along the last axis."""
+    assert p.scales
+    given = sample.inputs[(p.scales.b if of_b else p.scales.a).name]
+    if p.scales.mode != "block":
+        return given[lines if p.scales.mode == "row" else slice(1), None]
+    by_line = given.repeat(SCALE_BLOCK, 0)[lines] if of_b else given.T[lines]
+    return by_line.repeat(SCALE_BLOCK, 1)[:, : p.k]
 
 
 def _factors(operand: Matrix, k_last: Array) -> Array:

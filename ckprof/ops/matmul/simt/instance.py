@@ -1,20 +1,20 @@
 """Instances of `simt.cu`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ckprof.core.instance import Instance
 from ckprof.core.plan import KernelLaunch, Plan
 from ckprof.core.target import Target
 from ckprof.ops.matmul.model import Tiling
-from ckprof.ops.matmul.problems.dense import Gemm
+from ckprof.ops.matmul.problems.base import ProductProblem
 
 _SOURCE = Path(__file__).with_name("simt.cu")
 _TFLOPS_A_MULTIPROCESSOR = 0.35
 
 
 @dataclass(frozen=True)
-class Simt(Instance[Gemm]):
+class Simt(Instance[ProductProblem]):
     family = "simt"
     tile_m: int
     tile_n: int
@@ -36,17 +36,23 @@ class Simt(Instance[Gemm]):
         runs = (extent * self.tile_k // 4 for extent in (self.tile_m, self.tile_n))
         return 64 <= self.threads <= 256 and all(count % self.threads == 0 for count in runs)
 
-    def estimate(self, problem: Gemm, target: Target) -> float:
+    def unsupported(self, problem: ProductProblem, target: Target) -> str | None:
+        halves = replace(self, tile_n=self.tile_n // 2, thread_n=self.thread_n // 2)
+        if problem.product.up and not (halves.thread_n >= 4 and halves.is_legal):
+            return "its tile cannot be halved between two weights"
+        return None
+
+    def estimate(self, problem: ProductProblem, target: Target) -> float:
         share = min(1, self.thread_m * self.thread_n / 64) ** 0.4
         tflops = share * _TFLOPS_A_MULTIPROCESSOR * target.multiprocessors
         return Tiling(self.tile_m, self.tile_n).microseconds(problem.product, target, tflops)
 
-    def plan(self, problem: Gemm, target: Target) -> Plan:
+    def plan(self, problem: ProductProblem, target: Target) -> Plan:
         p = problem.product
         kernel = p.kernel(_SOURCE, "gemm_simt", **vars(self))
         grid = (p.tiles(self.tile_m, self.tile_n),)
         arguments = p.argument, p.tile_order(self.tile_m, self.tile_n)
-        return p.plan(KernelLaunch(kernel, grid, (self.threads,), arguments))
+        return p.plan(KernelLaunch(kernel, grid, (self.threads,), arguments), self.tile_m)
 
 
 INSTANCES = (
@@ -56,3 +62,4 @@ INSTANCES = (
     *Simt.space(tile_m=[64, 32], tile_n=[64, 32], tile_k=[16], thread_m=[4], thread_n=[4]),
 )
 SPARSE_INSTANCES = INSTANCES[-4:]
+GATED_INSTANCES = (*INSTANCES, Simt(64, 64, 16, 4, 8))

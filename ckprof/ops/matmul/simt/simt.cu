@@ -4,11 +4,12 @@
 // widened to the type of the sums and laid out in shared memory with k slowest, in two buffers, so that the
 // next step is fetched while this one is summed. A thread owns THREAD_M x THREAD_N outputs, as
 // 4x4 squares spread evenly over the tile, which makes its reads 16 bytes wide and conflict-free.
-// A sparse a is expanded on the way, zeros and all.
+// A sparse a is expanded on the way, zeros and all, and the scales of blocks are applied there too.
 #include "../epilogue.cuh"
 
 constexpr int THREADS_M = TILE_M / THREAD_M, THREADS_N = TILE_N / THREAD_N;
 constexpr int THREADS = THREADS_M * THREADS_N;
+constexpr int WIDTH = TILE_N / SUMS, SQUARES = THREAD_N / SUMS / 4;  // along n: of d, and of a thread's outputs
 
 // Carries one step of an operand from global memory, through registers, to shared memory.
 template <int EXTENT, bool K_MAJOR> struct Fetcher {
@@ -66,11 +67,16 @@ template <int EXTENT, bool K_MAJOR> struct Fetcher {
     }
   }
 
-  DEVICE void deposit(Buffer& to) const {
+  template <class ScaleOf> DEVICE void deposit(Buffer& to, ScaleOf scale_of) const {
 #pragma unroll
     for (int quad = 0; quad < QUADS; ++quad) {
       Accumulator x[4];
       unpack(held[quad], x);
+      if constexpr (SCALED_BY == Scale::BLOCK) {
+        const float scale = !k ? 0 : scale_of(first + row_of(quad));
+#pragma unroll
+        for (Accumulator& each : x) each *= scale;
+      }
       if constexpr (K_MAJOR) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) to[column_of() + i][row_of(quad)] = x[i];
@@ -81,28 +87,36 @@ template <int EXTENT, bool K_MAJOR> struct Fetcher {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p, const TileOrder<TILE_M, TILE_N> order) {
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(Product p, const TileOrder<TILE_M, TILE_N> order) {
   using FetcherA = Fetcher<TILE_M, A_K_MAJOR>;
-  using FetcherB = Fetcher<TILE_N, B_K_MAJOR>;
+  using FetcherB = Fetcher<WIDTH, B_K_MAJOR>;
   __shared__ __align__(16) FetcherA::Buffer a[2];
-  __shared__ __align__(16) FetcherB::Buffer b[2];
+  __shared__ __align__(16) FetcherB::Buffer b[2][SUMS];
+  if (!order.has(blockIdx.x)) return;
   const Origin tile = order[blockIdx.x];
+  if (GROUPED) p.m = tile.end;
   auto row_of = [](int square) { return (square * THREADS_M + threadIdx.x / THREADS_N) * 4; };
   auto column_of = [](int square) { return (square * THREADS_N + threadIdx.x % THREADS_N) * 4; };
 
   FetcherA next_a = {tile.batch, tile.row, p.m, p.k};
-  FetcherB next_b = {tile.batch, tile.column, p.n, p.k};
+  FetcherB next_b = {tile.batch, tile.column, p.n, p.k}, next_up = next_b;
   next_a.aim(p.a);
   next_b.aim(p.b);
+  if (GATED) next_up.aim(p.up);
+  int block = 0;  // of k, that was fetched last
   auto fetch = [&](int first_k) {
     next_a.fetch(p.a, first_k);
     next_b.fetch(p.b, first_k);
+    if (GATED) next_up.fetch(p.up, first_k);
+    block = min(first_k, p.k - 1) / SCALE_BLOCK;
   };
   int buffer = 0;
   auto turn = [&] {  // one barrier is enough: a buffer is rewritten two steps after it was read
     buffer ^= 1;
-    next_a.deposit(a[buffer]);
-    next_b.deposit(b[buffer]);
+    auto scale_b = [&](int column) { return *p.block_scale_b(block, {tile.batch, 0, column}); };
+    next_a.deposit(a[buffer], [&](int row) { return *p.block_scale_a(block, row); });
+    next_b.deposit(b[buffer][0], scale_b);
+    if (GATED) next_up.deposit(b[buffer][SUMS - 1], scale_b);
     __syncthreads();
   };
   Accumulator x[2][THREAD_M / 4][4], y[2][THREAD_N / 4][4];
@@ -110,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
 #pragma unroll
     for (int i = 0; i < THREAD_M / 4; ++i) unpack(load<4>(&a[buffer][k][row_of(i)]), x[k % 2][i]);
 #pragma unroll
-    for (int j = 0; j < THREAD_N / 4; ++j) unpack(load<4>(&b[buffer][k][column_of(j)]), y[k % 2][j]);
+    for (int j = 0; j < THREAD_N / 4; ++j) unpack(load<4>(&b[buffer][j / SQUARES][k][column_of(j % SQUARES)]), y[k % 2][j]);
   };
 
   // Sum. Factors are read one k ahead, across the barrier too.
@@ -134,14 +148,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(const Product p,
 
   // Finish, by rows or by columns of each square.
 #pragma unroll
-  for (int j = 0; j < THREAD_N / 4; ++j) {
+  for (int j = 0; j < SQUARES; ++j) {
 #pragma unroll
     for (int i = 0; i < THREAD_M; ++i) {
       const int top = i / 4 * 4, down = i % 4 * !D_TRANSPOSED, across = i % 4 * D_TRANSPOSED;
       const Origin at = {tile.batch, int(tile.row + row_of(i / 4) + down), int(tile.column + column_of(j) + across)};
       Accumulator x[4];
 #pragma unroll
-      for (int e = 0; e < 4; ++e) x[e] = D_TRANSPOSED ? acc[top + e][j][across] : acc[i][j][e];
+      for (int e = 0; e < 4; ++e) x[e] = D_TRANSPOSED ? acc[top + e][j][across] : joined(acc[i][j][e], acc[i][j + GATED * SQUARES][e]);
       Run<4> run;
       run.fetch_bias(p, at);
       run.finish_and_store(p, x, at);

@@ -7,8 +7,8 @@ from ckprof.core.dtypes import DType
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Plan, ceil_div
 from ckprof.core.target import Target
-from ckprof.ops.matmul.problems.dense import Gemm
-from ckprof.ops.matmul.product import Product, misalignment
+from ckprof.ops.matmul.problems.base import ProductProblem
+from ckprof.ops.matmul.product import SCALE_BLOCK, Product, misalignment
 from ckprof.ops.matmul.wgmma import model, two_pass
 from ckprof.ops.matmul.wgmma.config import MAX_ACCUMULATORS, Config, steps_of
 from ckprof.ops.matmul.wgmma.launch import launch, schedule_of
@@ -16,13 +16,13 @@ from ckprof.ops.matmul.wgmma.repack import readable
 
 
 @dataclass(frozen=True)
-class Wgmma(Config, Instance[Gemm]):
+class Wgmma(Config, Instance[ProductProblem]):
     family = "wgmma"
 
-    def _product(self, problem: Gemm) -> Product:
+    def _product(self, problem: ProductProblem) -> Product:
         return problem.flipped_product if self.flip else problem.product
 
-    def unsupported(self, problem: Gemm, target: Target) -> str | None:
+    def unsupported(self, problem: ProductProblem, target: Target) -> str | None:
         p = self._product(problem)
         if not target.wgmma:
             return "wgmma needs sm_90a"
@@ -34,7 +34,9 @@ class Wgmma(Config, Instance[Gemm]):
             return "fp8 needs room for partial sums, and a second warpgroup to hide their addition"
         if p.k == 0:
             return "there is no product to sum"
-        if self.tile_n % 64 and not p.b.transposed:
+        if reason := self._misfit_of_kind(p):
+            return reason
+        if self.tile_n // p.sums % 64 and not p.b.transposed:
             return "a tile of this width needs k contiguous in the operand along its width"
         if self.tile_n % 16 and p.dtype is DType.INT8:
             return "int8 takes widths in steps of 16"
@@ -46,12 +48,28 @@ class Wgmma(Config, Instance[Gemm]):
             return "d is too large for the second pass"
         return None if self.repack else _beyond_tma(p, stores=not self.two_pass)
 
-    def is_useful(self, problem: Gemm, target: Target) -> bool:
+    def _misfit_of_kind(self, p: Product) -> str | None:
+        """Of gated, grouped and block-scaled products."""
+        is_blocked = p.scale_mode == "block"
+        if self.flip and (p.up or p.groups or is_blocked):
+            return "this product is not the same with a and b swapped"
+        if (p.up or p.groups) and (self.two_pass or self.repack):
+            return "gated and grouped products take neither a second pass nor repacking"
+        if p.groups and (self.stream_k or self.split_k > 1):
+            return "only the device knows how many tiles there are to split"
+        if p.up and (self.tile_n < 32 or self.tile_n % (16 * self.cluster_m)):
+            return "its tile cannot be halved between two weights"
+        if is_blocked and SCALE_BLOCK % self.tile_n:
+            return "its tiles would straddle blocks of scales"
+        return None
+
+    def is_useful(self, problem: ProductProblem, target: Target) -> bool:
         """Whether no simpler or narrower instance does the same in as many steps."""
         p = self._product(problem)
         unit = (16 if p.dtype is DType.INT8 else 8) if p.b.transposed else 64
-        narrower = self.tile_n - max(unit, 8 * self.cluster_m)
-        across = ceil_div(p.n, self.tile_n * self.cluster_n)
+        width = self.tile_n // p.sums
+        narrower = width // 2 if p.scale_mode == "block" else width - max(unit, 8 * self.cluster_m)
+        across = ceil_div(p.n, width * self.cluster_n)
         if narrower >= 16 and narrower * self.cluster_n * across >= p.n:
             return False
         if self.repack and not _beyond_tma(p, stores=not self.two_pass):
@@ -66,15 +84,15 @@ class Wgmma(Config, Instance[Gemm]):
     def approach(self) -> Hashable:
         return self.cluster_m, self.cluster_n, self.split_k, self.two_pass, self.stream_k
 
-    def estimate(self, problem: Gemm, target: Target) -> float:
+    def estimate(self, problem: ProductProblem, target: Target) -> float:
         p = self._product(problem)
         return model.microseconds(self, p, target) if self.tiles(p) else 0.0
 
-    def plan(self, problem: Gemm, target: Target) -> Plan:
+    def plan(self, problem: ProductProblem, target: Target) -> Plan:
         p = self._product(problem)
         schedule = schedule_of(self, p, target)
-        if p.a.sparse:
-            return p.plan(launch(self, p, target, schedule))
+        if p.a.sparse or p.groups:
+            return p.plan(launch(self, p, target, schedule), self.tile_m * self.cluster_m)
         packed, copying = readable(p)
         scratch = *copying.scratch, *schedule.scratch
         if not self.two_pass:

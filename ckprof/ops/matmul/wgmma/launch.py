@@ -5,6 +5,7 @@ from pathlib import Path
 from ckprof.core.plan import Argument, KernelLaunch, TensorMap
 from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
+from ckprof.ops.matmul.model import as_plain
 from ckprof.ops.matmul.product import Product, batch_stride
 from ckprof.ops.matmul.wgmma import schedulers
 from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, Config, steps_of
@@ -15,6 +16,8 @@ _FEW_ACCUMULATORS = 96  # with so many, a thread's own 168 registers will do
 
 def schedule_of(c: Config, p: Product, target: Target) -> schedulers.Schedule:
     tiles, steps, slots = c.tiles(p), steps_of(p), target.persistent_clusters(c.sharers)
+    if p.groups:
+        return schedulers.over_groups(tiles, steps, slots, _order(c, p))
     if c.two_pass:
         return schedulers.first_pass(tiles, steps, c.first_pass_parts(p, target))
     if c.split_k > 1:
@@ -28,7 +31,8 @@ def schedule_of(c: Config, p: Product, target: Target) -> schedulers.Schedule:
 
 def launch(c: Config, p: Product, target: Target, schedule: schedulers.Schedule) -> KernelLaunch:
     room = c.store_room(p, target)
-    widest = min(c.tile_n, room, LINE // p.out_dtype.size)
+    width = c.tile_n // p.sums
+    widest = min(width, room, LINE // p.out_dtype.size)
     piece = next((columns for columns in (64, 32) if columns <= widest), 16)
     buffers = 2 if room >= 2 * piece else 1
     shared_bytes = c.pipeline_bytes(p) + STORE_ROWS * buffers * piece * p.out_dtype.size
@@ -48,7 +52,8 @@ def launch(c: Config, p: Product, target: Target, schedule: schedulers.Schedule)
         store_buffers=buffers,
         warps_store=warps_store,
     )
-    b = _operand_maps(p.b.tensor, p.b.transposed, c.tile_n, c.cluster_m)
+    weights = (each for each in (p.b, p.up) if each)
+    b = [x for w in weights for x in _operand_maps(w.tensor, w.transposed, width, c.cluster_m)]
     a: tuple[Argument, Argument]
     if p.a.sparse:
         a = p.compressed, b[0]  # where a map is not used, any will do
@@ -56,13 +61,16 @@ def launch(c: Config, p: Product, target: Target, schedule: schedulers.Schedule)
         a = _operand_maps(p.a.tensor, not p.a.transposed, c.tile_m, c.cluster_n)
     d_box = (16, piece) if p.d.transposed else (piece, 16)
     d = b[0] if warps_store else _tensor_map(p.d.tensor, d_box)
-    order = p.tile_order(c.tile_m * c.cluster_m, c.tile_n * c.cluster_n, patches=c.cluster == 1)
-    arguments = *a, *b, d, p.argument, order, schedule.parameters
+    arguments = *a, *b, d, p.argument, _order(c, p), schedule.parameters
     grid = (schedule.clusters * c.cluster,)
-    tiles = c.tiles(p) * c.cluster * c.first_pass_parts(p, target)
+    tiles = c.tiles(as_plain(p, c.tile_m * c.cluster_m)) * c.cluster * c.first_pass_parts(p, target)
     return KernelLaunch(
         kernel, grid, (threads,), arguments, shared_bytes, c.cluster, pdl=True, tiles=tiles
     )
+
+
+def _order(c: Config, p: Product) -> Argument:
+    return p.tile_order(c.tile_m * c.cluster_m, c.tile_n * c.cluster_n, patches=c.cluster == 1)
 
 
 def _operand_maps(

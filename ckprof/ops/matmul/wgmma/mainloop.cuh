@@ -16,6 +16,7 @@
 //   flush
 #pragma once
 #include "ptx/wgmma.cuh"
+#include "scales.cuh"
 #include "schedulers.cuh"
 
 // Large tiles take their registers from a whole warpgroup of producers. Small ones start sooner without.
@@ -26,8 +27,12 @@ using ClusterOrder = TileOrder<TILE_M * CLUSTER_M, TILE_N * CLUSTER_N>;
 
 DEVICE Origin origin_of(const ClusterOrder& order, const Work& work) {
   const Origin cluster = order[work.tile];
-  return {cluster.batch, cluster.row + int(rank_m() * TILE_M), cluster.column + int(rank_n() * TILE_N)};
+  return {cluster.batch, cluster.row + int(rank_m() * TILE_M), cluster.column + int(rank_n() * WIDTH), cluster.end};
 }
+
+// Every other tile starts where the last ones ended, at what the L2 still holds of the operands.
+// Ping-pong is for short sums, which gain nothing by it.
+DEVICE bool goes_backwards(u32 turn) { return !PINGPONG && turn % 2; }
 
 // Sparse fp8 takes turns too, or both warpgroups would add up their partial sums at the same time.
 constexpr bool TAKES_TURNS = PINGPONG || (is_fp8<Input> && SPARSE);
@@ -97,7 +102,8 @@ DEVICE void sum_in_place(Accumulators& acc, const Pipeline& pipeline, PipelineSt
 
 // Tensor cores keep only 13 bits of an fp8 sum, so it moves to fp32 every 128 terms, or STEPS stages.
 // That goes slab by slab, which leaves the registers for a tall tile.
-template <int STEPS> DEVICE void sum_stretch(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, int warp) {
+template <int STEPS>
+DEVICE void sum_stretch(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, int warp, BlockScales& scales) {
   Stage stages[STEPS];
   Accumulator partial[TILE_N / 2];
   stages[0].open(pipeline, state, warp);
@@ -113,6 +119,7 @@ template <int STEPS> DEVICE void sum_stretch(Accumulators& acc, const Pipeline& 
       wgmma_commit();
     }
     pass_turn(warp);
+    if (!slab) scales.advance();
     if (slab == SLABS - 1 && STEPS == 2) {
       wgmma_wait<1>();
       pipeline.release(stages[0].index);
@@ -121,20 +128,31 @@ template <int STEPS> DEVICE void sum_stretch(Accumulators& acc, const Pipeline& 
     if (slab == SLABS - 1) pipeline.release(stages[STEPS - 1].index);
     wgmma_claim(partial);
 #pragma unroll
-    for (int i = 0; i < TILE_N / 2; ++i) acc[slab][i] += partial[i];
+    for (int i = 0; i < TILE_N / 2; ++i) acc[slab][i] += scales.applied(partial[i], slab, i);
     wgmma_claim(acc[slab]);  // or the additions sink below the next wgmmas, and spill
   }
 }
 
 template <class Epilogue>
-DEVICE void sum_tile(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, u32 steps, int warp, Epilogue& epilogue) {
+DEVICE void sum_tile(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, u32 steps, int warp, Epilogue& epilogue,
+                     BlockScales scales) {
   if constexpr (!is_fp8<Input>) return sum_in_place(acc, pipeline, state, steps, warp, epilogue);
   constexpr int STRETCH = 1 + SPARSE;
 #pragma unroll
   for (int i = 0; i < SLABS * TILE_N / 2; ++i) acc[i % SLABS][i / SLABS] = 0;
 #pragma unroll 1
-  for (u32 left = steps; left >= STRETCH; left -= STRETCH) sum_stretch<STRETCH>(acc, pipeline, state, warp);
-  if (steps % STRETCH) sum_stretch<1>(acc, pipeline, state, warp);
+  for (u32 left = steps; left >= STRETCH; left -= STRETCH) sum_stretch<STRETCH>(acc, pipeline, state, warp, scales);
+  if (steps % STRETCH) sum_stretch<1>(acc, pipeline, state, warp, scales);
+}
+
+// For a warpgroup whose rows all lie past its group's end: it leaves the tensor cores to the other.
+DEVICE void pass_over(const Pipeline& pipeline, PipelineState& state, u32 steps) {
+#pragma unroll 1
+  for (u32 step = 0; step < steps; ++step, state.next()) {
+    mbarrier_wait(pipeline.full(state.stage), state.parity);
+    __syncwarp();
+    pipeline.release(state.stage);
+  }
 }
 
 template <class Scheduler, class Epilogue>
@@ -151,9 +169,17 @@ DEVICE void consume(const Product& p, const ClusterOrder& order, Scheduler sched
       continue;
     }
     Origin corner = origin_of(order, work);
-    corner.row += (PINGPONG ? 0 : group * GROUP_ROWS) + warp % 4 * 16;
+    corner.row += PINGPONG ? 0 : group * GROUP_ROWS;
+    // The shuffle tells the compiler that the warp does not diverge.
+    if (GROUPED && !PINGPONG && __shfl_sync(ALL_LANES, int(corner.row >= corner.end), 0)) {
+      pass_over(pipeline, state, work.steps);
+      continue;
+    }
+    corner.row += warp % 4 * 16;
     const typename Epilogue::Prefetched prefetched(p, corner);
-    sum_tile(acc, pipeline, state, work.steps, warp, epilogue);
+    const bool backwards = goes_backwards(turn);
+    const BlockScales scales(p, corner, work.first_step + (backwards ? work.steps - 1 : 0), backwards ? -1 : 1);
+    sum_tile(acc, pipeline, state, work.steps, warp, epilogue, scales);
     if (scheduler.reduce(acc, corner, p, pipeline, warp)) epilogue.finish_tile(acc, prefetched, corner);
   }
   epilogue.flush();
@@ -164,20 +190,21 @@ DEVICE void produce(const Product& p, const ClusterOrder& order, Scheduler sched
                     const Sources& from) {
   PipelineState state;
   Work work;
-  // Every other tile starts where the last ones ended, at what the L2 still holds of the operands.
-  // Ping-pong is for short sums, which gain nothing by it.
-  for (bool backwards = false; scheduler.next(work); backwards ^= !PINGPONG) {
+  for (u32 turn = 0; scheduler.next(work); ++turn) {
+    const bool backwards = goes_backwards(turn);
     const Origin tile = origin_of(order, work);
-    const A a(from.a, from.a_edge, sharers_of_a(), p.a.batch_stride ? tile.batch : 0, tile.row, p.m);
+    const A a(from.a, from.a_edge, sharers_of_a(), p.a.batch_stride ? tile.batch : 0, tile.row, GROUPED ? tile.end : p.m);
     const B b(from.b, from.b_edge, sharers_of_b(), p.b.batch_stride ? tile.batch : 0, tile.column, p.n);
+    const B up(from.up, from.up_edge, b.sharers, b.batch, tile.column, p.n);
 #pragma unroll 1
     for (u32 done = 0; done < work.steps; ++done, state.next()) {
       const u32 step = work.first_step + (backwards ? work.steps - 1 - done : done);
       const u32 stage = address_of(pipeline.stages[state.stage]), full = pipeline.full(state.stage);
       mbarrier_wait(pipeline.empty(state.stage), state.parity ^ 1);
-      mbarrier_arrive_expecting(full, a.bytes() + b.bytes());
+      mbarrier_arrive_expecting(full, a.bytes() + SUMS * b.bytes());
       a.fetch(stage, step, full);
       b.fetch(stage + B_OFFSET, step, full);
+      if (GATED) up.fetch(stage + B_OFFSET + WIDTH * LINE, step, full);
     }
   }
   // The block has to outlive the others' signals to it.
@@ -190,9 +217,9 @@ DEVICE void produce(const Product& p, const ClusterOrder& order, Scheduler sched
 template <class Scheduler> DEVICE void warm_l2(const Product& p, const ClusterOrder& order, Scheduler scheduler, int thread) {
   constexpr u32 STEPS = TILE_M + TILE_N > 256 ? 2 : 4;
   Work work;
-  if (!scheduler.next(work)) return;
+  if (GROUPED || !scheduler.next(work)) return;  // under PDL, the groups may not be cut yet
   const Origin tile = origin_of(order, work);
-  A::warm(p.a, tile.batch, tile.row, p.m, work.first_step + u32(tile.column) / TILE_N % STEPS, p.k, thread);
+  A::warm(p.a, tile.batch, tile.row, p.m, work.first_step + u32(tile.column) / WIDTH % STEPS, p.k, thread);
   B::warm(p.b, tile.batch, tile.column, p.n, work.first_step + u32(tile.row) / TILE_M % STEPS, p.k, 255 - thread);
 }
 
@@ -211,11 +238,13 @@ DEVICE void run_product(const Product& p, const ClusterOrder& order, const typen
   // The shuffle tells the compiler that the value is the same across the warp.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), consumer = warp - FIRST_CONSUMER;
   const bool is_consumer = u32(consumer) < 8;
-  constexpr int PRODUCER_REGISTERS = Scheduler::ONLY_WHOLE_TILES || SLABS * TILE_N > 256 ? 24 : 40;
+  constexpr bool NEEDS_ALL = SLABS * TILE_N > 256 || SCALED_BY == Scale::BLOCK;
+  constexpr int PRODUCER_REGISTERS = (Scheduler::ONLY_WHOLE_TILES && !GATED && !GROUPED) || NEEDS_ALL ? 24 : 40;
 
   if (warp == PRODUCER && elect_one()) {
     A::prefetch(from.a);
     tma_prefetch(from.b);
+    if (GATED) tma_prefetch(from.up);
     pipeline.init();
     scheduler.set_up(pipeline);
     mbarrier_init_fence();

@@ -6,6 +6,7 @@ to timings on Hopper.
 
 from ckprof.core.plan import ceil_div
 from ckprof.core.target import Target
+from ckprof.ops.matmul.model import as_plain, operand_bytes
 from ckprof.ops.matmul.product import GPC_BLOCKS, Product
 from ckprof.ops.matmul.wgmma.config import LINE, Config, steps_of
 
@@ -35,6 +36,8 @@ _BLEND = 6.1
 
 
 def microseconds(c: Config, p: Product, target: Target) -> float:
+    memory = operand_bytes(p) / (_MEMORY_SHARE * 1e3 * target.peak_gbps)
+    p = as_plain(p, c.tile_m * c.cluster_m)
     tiles, steps, slots = c.tiles(p), steps_of(p), target.resident_clusters(c.cluster)
     parts, sum_bytes = c.first_pass_parts(p, target), 4 * c.tile_m * c.tile_n
     full_waves, last_wave = divmod(tiles * parts, slots)
@@ -69,7 +72,6 @@ def microseconds(c: Config, p: Product, target: Target) -> float:
         1 if p.epilogue == "PLAIN" else _ACTIVATION
     )
     busy += later_waves * (max(0, store - steps * alone) if c.is_pingpong else store)
-    memory = (p.a.tensor.nbytes + p.b.tensor.nbytes) / (_MEMORY_SHARE * 1e3 * target.peak_gbps)
     energy = _POWER * multiply + _POWER_OF_SLAB * c.tile_m / 64
     energy += (a + b) / _POWER_OF_LOADS + requested / _POWER_OF_L2
     power = energy * steps * tiles * c.sharers / target.multiprocessors

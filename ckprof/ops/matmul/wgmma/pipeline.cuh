@@ -69,7 +69,8 @@ DEVICE Sharers sharers_of_b() { return {rank_m(), u16(((1 << CLUSTER_M) - 1) << 
 //
 // TMA is slow to fill whole rows past a matrix's edge, so that is never asked of it: `edge` has a box
 // that ends with the last row. The stage keeps stale data there, whose sums are not stored.
-template <int EXTENT, bool K_MAJOR, int SHARERS> struct Operand {
+// No box can end with a group, whose last share so runs on into the next group's rows.
+template <int EXTENT, bool K_MAJOR, int SHARERS, bool WHOLE_SHARES = false> struct Operand {
   static_assert(K_MAJOR || EXTENT % 64 == 0);
   static constexpr int PANELS = K_MAJOR ? 1 : EXTENT / 64, PANEL_ROWS = K_MAJOR ? EXTENT : TILE_K;
   static constexpr int SHARE = PANEL_ROWS / SHARERS;
@@ -80,7 +81,9 @@ template <int EXTENT, bool K_MAJOR, int SHARERS> struct Operand {
   const int batch, first, inside;  // of the tile's EXTENT, so many lie in the matrix
 
   DEVICE Operand(const TensorMap& whole, const TensorMap& edge, Sharers sharers, int batch, int first, int size)
-      : whole(whole), edge(edge), sharers(sharers), batch(batch), first(first), inside(max(0, min(EXTENT, size - first))) {}
+      : whole(whole), edge(edge), sharers(sharers), batch(batch), first(first), inside(rounded(max(0, min(EXTENT, size - first)))) {}
+
+  DEVICE static int rounded(int rows) { return WHOLE_SHARES ? ceil_div(rows, SHARE) * SHARE : rows; }
 
   DEVICE static void prefetch(const TensorMap& map) { tma_prefetch(map); }
 
@@ -147,10 +150,10 @@ struct SparseOperand {
   DEVICE static u64 step_to(int slab, int slice) { return (slab * sizeof(Slab) + slice * 32) / 16; }
 };
 
-using A = Either<SPARSE, SparseOperand, Operand<TILE_M, A_K_MAJOR, CLUSTER_N>>;
-using B = Operand<TILE_N, B_K_MAJOR, CLUSTER_M>;
+using A = Either<SPARSE, SparseOperand, Operand<TILE_M, A_K_MAJOR, CLUSTER_N, GROUPED>>;
+using B = Operand<WIDTH, B_K_MAJOR, CLUSTER_M>;
 
 struct Sources {
   const A::Source& a;
-  const TensorMap &a_edge, &b, &b_edge;
+  const TensorMap &a_edge, &b, &b_edge, &up, &up_edge;
 };

@@ -36,6 +36,14 @@ struct Persistent {
   DEVICE bool reduce(Accumulators&, Origin&, const Product&, const Pipeline&, int) const { return true; }
 };
 
+// Likewise, but the count of tiles is known on the device alone, once the groups have been cut.
+struct OverGroups : Persistent {
+  struct Parameters : Persistent::Parameters { GroupedOrder<1, 1> order; };
+
+  DEVICE OverGroups(const Parameters& given) : Persistent{given} {}
+  DEVICE bool next(Work& work) { return Persistent::next(work) && static_cast<const Parameters&>(given).order.has(work.tile); }
+};
+
 // Each block stores the sums of one part of one tile as a batch of its own, for a second kernel to
 // add. Neighbouring blocks take the same steps, to read the same operands.
 struct FirstPass {

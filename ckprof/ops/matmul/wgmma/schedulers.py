@@ -50,6 +50,10 @@ def persistent(tiles: int, steps: int, slots: int) -> Schedule:
     return Schedule("Persistent", min(tiles, slots), (_count(tiles), steps))
 
 
+def over_groups(most_tiles: int, steps: int, slots: int, order: Argument) -> Schedule:
+    return Schedule("OverGroups", min(most_tiles, slots), (_count(most_tiles), steps, order))
+
+
 def cluster_split(tiles: int, steps: int, parts: int) -> Schedule:
     return Schedule("ClusterSplit", tiles, (divisor(parts), divmod(steps, parts)))
 

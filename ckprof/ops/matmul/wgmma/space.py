@@ -6,7 +6,7 @@ from typing import Any
 
 from ckprof.core.instance import Instance
 from ckprof.core.target import Target
-from ckprof.ops.matmul.problems.dense import Gemm
+from ckprof.ops.matmul.problems.base import ProductProblem
 from ckprof.ops.matmul.wgmma.config import CLUSTERS, LINE
 from ckprof.ops.matmul.wgmma.instance import Wgmma
 
@@ -48,10 +48,10 @@ def _instances() -> Iterator[Wgmma]:
 
 
 def fitting(
-    instances: Sequence[Instance[Gemm]], problem: Gemm, target: Target
-) -> list[Instance[Gemm]]:
+    instances: Sequence[Instance[ProductProblem]], problem: ProductProblem, target: Target
+) -> list[Instance[ProductProblem]]:
     """The best by their estimates, and the best of each kind, in case the estimates misjudge it."""
-    estimates: dict[Instance[Gemm], float] = {}
+    estimates: dict[Instance[ProductProblem], float] = {}
     depths: dict[tuple[Any, ...], list[Wgmma]] = {}
     refused: dict[str, Wgmma] = {}  # one for each reason
     for instance in instances:

@@ -2,12 +2,11 @@
 //
 // Each warp sends its own 16 rows out, a PIECE of columns at a time, so there is no barrier.
 // Stored rows of d must start and end on multiples of 16 bytes, except under WARPS_STORE,
-// where the warp itself copies each piece out.
+// where the warp itself copies each piece out. So does a warp in whose rows a group ends.
 #pragma once
-#include "../epilogue.cuh"
-#include "tile.cuh"
+#include "scales.cuh"
 
-constexpr int PIECES = ceil_div(TILE_N, PIECE) * SLABS;
+constexpr int PIECES = ceil_div(WIDTH, PIECE) * SLABS;
 constexpr int OUTPUTS = PIECE / 2;  // of a piece, for one lane
 
 // All blocks of the cooperative schedule end their tiles together, and would wait for the L2 to
@@ -17,9 +16,9 @@ constexpr bool MAY_DEFER = !PINGPONG && !SPARSE && !is_fp8<Input> && sizeof(Outp
 
 // A piece is laid out as d is stored, under TMA's swizzle.
 DEVICE Output* staged(u8* buffer, int row, int column) {
-  constexpr int WIDTH = (D_TRANSPOSED ? 16 : PIECE) * sizeof(Output);
+  constexpr int BYTES = (D_TRANSPOSED ? 16 : PIECE) * sizeof(Output);
   const int line = D_TRANSPOSED ? column : row, byte = (D_TRANSPOSED ? row : column) * sizeof(Output);
-  return reinterpret_cast<Output*>(buffer + line * WIDTH + (byte ^ line / (128 / WIDTH) % (WIDTH / 16) * 16));
+  return reinterpret_cast<Output*>(buffer + line * BYTES + (byte ^ line / (128 / BYTES) % (BYTES / 16) * 16));
 }
 
 DEVICE void stage_outputs(u8* buffer, const Packed<Output, OUTPUTS>& outputs) {
@@ -40,21 +39,22 @@ DEVICE void stage_outputs(u8* buffer, const Packed<Output, OUTPUTS>& outputs) {
   }
 }
 
-DEVICE void copy_out(const Product& p, u8* buffer, Origin corner) {
-  constexpr int WIDTH = D_TRANSPOSED ? 16 : PIECE;
+// In runs of RUN elements, as far as the row `end`.
+template <int RUN> DEVICE void copy_out(const Product& p, u8* buffer, Origin corner, int end) {
+  constexpr int LENGTH = D_TRANSPOSED ? 16 : PIECE;
 #pragma unroll 4
-  for (int pass = 0; pass < PIECE / 2; ++pass) {
-    const int i = pass * 32 + threadIdx.x % 32, line = i / WIDTH, along = i % WIDTH;
+  for (int pass = 0; pass < PIECE / 2 / RUN; ++pass) {
+    const int i = (pass * 32 + threadIdx.x % 32) * RUN, line = i / LENGTH, along = i % LENGTH;
     const int row = D_TRANSPOSED ? along : line, column = D_TRANSPOSED ? line : along;
     const Origin at = {corner.batch, corner.row + row, corner.column + column};
-    if (at.row < p.m && at.column < p.n) store(place_in_d(p, at), load<1>(staged(buffer, row, column)));
+    if (at.row < end && at.column < p.n) store(place_in_d(p, at), load<RUN>(staged(buffer, row, column)));
   }
 }
 
 // A lane holds the bias of its own rows; or of two adjacent columns of every 64, which shuffles
 // hand to the lanes that need them.
 struct LaneBias {
-  static constexpr int COUNT = BY_ROW ? 2 * SLABS : ceil_div(TILE_N, 64), EACH = BY_ROW ? 1 : 2;
+  static constexpr int COUNT = BY_ROW ? 2 * SLABS : ceil_div(WIDTH, 64), EACH = BY_ROW ? 1 : 2;
   Packed<Bias, EACH> held[COUNT];
 
   DEVICE LaneBias(const Product& p, Origin corner) {
@@ -83,7 +83,12 @@ struct LaneBias {
 template <bool DEFERS> struct StoreEpilogue {
   static constexpr int AT_ONCE = DEFERS && MAY_DEFER && STORE_BUFFERS < PIECES ? STORE_BUFFERS : PIECES;
   using Buffers = u8[STORE_BUFFERS][16 * PIECE * sizeof(Output)];
-  using Prefetched = LaneBias;
+  struct Prefetched {
+    LaneBias bias;
+    LaneFactors factors;
+
+    DEVICE Prefetched(const Product& p, Origin corner) : bias(p, corner), factors(p, corner) {}
+  };
 
   const Product& p;
   const TensorMap& d;
@@ -95,26 +100,32 @@ template <bool DEFERS> struct StoreEpilogue {
   DEVICE StoreEpilogue(const Product& p, const TensorMap& d, Buffers& buffers) : p(p), d(d), buffers(buffers) {}
 
   // The last two pieces of a slab may overlap.
-  DEVICE static int first_column(int piece) { return min(piece / SLABS * PIECE, TILE_N - PIECE); }
+  DEVICE static int first_column(int piece) { return min(piece / SLABS * PIECE, WIDTH - PIECE); }
   DEVICE Origin corner_of(int piece) const {
-    return {corner.batch, corner.row + piece % SLABS * 64, corner.column + first_column(piece)};
+    return {GROUPED ? 0 : corner.batch, corner.row + piece % SLABS * 64, corner.column + first_column(piece)};
   }
 
   // Finishes this warp's rows, which start at `first`.
-  DEVICE void finish_tile(const Accumulators& acc, const LaneBias& lane_bias, Origin first) {
+  DEVICE void finish_tile(const Accumulators& acc, const Prefetched& fetched, Origin first) {
     store_rest();
     corner = first;
     LaneBias::Widened bias = {};
+    float column_factors[OUTPUTS / 4][2];
 #pragma unroll
     for (int piece = 0; piece < PIECES; ++piece) {
       const int slab = piece % SLABS;
       const Origin at = corner_of(piece);
-      if (EPILOGUE_CLASS != EpilogueClass::PLAIN && !slab) lane_bias.widen(bias, first_column(piece));
+      if (EPILOGUE_CLASS != EpilogueClass::PLAIN && !slab) fetched.bias.widen(bias, first_column(piece));
       Accumulator x[OUTPUTS];
 #pragma unroll
-      for (int i = 0; i < OUTPUTS; ++i) x[i] = acc[slab][first_column(piece) / 2 + i];
+      for (int i = 0; i < OUTPUTS; ++i) {
+        const Accumulator* sum = &acc[slab][first_column(piece) / 2 + i];
+        x[i] = joined(sum[0], sum[GATED * WIDTH / 2]);
+        if (!slab && i % 4 < 2) column_factors[i / 4][i % 4] = fetched.factors.of_column(first_column(piece), i);
+      }
       held[piece] = finish(
-          p, x, [&](int i) { return BY_ROW ? bias[2 * slab + i / 2 % 2][0] : bias[i / 4][i % 2]; },
+          p, x, [&](int i) { return fetched.factors.rows[2 * slab + i / 2 % 2] * column_factors[i / 4][i % 2]; },
+          [&](int i) { return BY_ROW ? bias[2 * slab + i / 2 % 2][0] : bias[i / 4][i % 2]; },
           [&](int i) { return Origin{at.batch, at.row + row_of(i), at.column + column_of(i)}; });
       if (piece < AT_ONCE) store_piece(piece);
     }
@@ -149,8 +160,14 @@ template <bool DEFERS> struct StoreEpilogue {
     async_proxy_fence();
     __syncwarp();
     const int3 box = {D_TRANSPOSED ? at.row : at.column, D_TRANSPOSED ? at.column : at.row, at.batch};
-    if constexpr (WARPS_STORE) copy_out(p, buffers[buffer], at);
-    else tma_store(d, box, address_of(buffers[buffer]));
+    if constexpr (WARPS_STORE) {
+      copy_out<1>(p, buffers[buffer], at, p.m);
+    } else if (GROUPED && at.row + 16 > corner.end) {
+      copy_out<16 / sizeof(Output)>(p, buffers[buffer], at, corner.end);
+      tma_store_wait<0>();  // the wait above counts stores, and this was none
+    } else {
+      tma_store(d, box, address_of(buffers[buffer]));
+    }
     buffer = (buffer + 1) % STORE_BUFFERS;
   }
 };

@@ -25,6 +25,8 @@ def passes(p: Product, parts: int) -> tuple[Product, KernelLaunch]:
     shape = parts * p.batches, p.m, round_up(p.n, _RUN)
     partials = Tensor("partials", sums, shape, Role.SCRATCH)
     raw = replace(p, d=Matrix(partials), alpha=1.0, c=None, bias=None, activation=Activation())
+    # The scales of blocks belong to the sums, and any others to the epilogue.
+    raw = raw if p.scale_mode == "block" else replace(raw, scales=None)
     kernel = p.kernel(_SOURCE, "add_parts", warps=_WARPS)
     warps = ceil_div(partials.count // parts, _RUN * 32)
     sharers = next((n for n in (1, 2, 4) if warps * n >= _ENOUGH_WARPS), _WARPS)

@@ -1,0 +1,66 @@
+"""What gated and grouped products are measured against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ckprof.core.errors import InstanceError, Status
+from ckprof.core.op import Baseline, Variant
+from ckprof.core.plan import KernelLaunch, Plan, Pointer, ceil_div
+from ckprof.core.target import Target
+from ckprof.core.tensor import Role, Tensor
+from ckprof.ops.matmul.activations import Activation
+from ckprof.ops.matmul.baselines.variants import cublaslt_variants
+from ckprof.ops.matmul.problems.dense import Gemm
+from ckprof.ops.matmul.problems.gated import GemmGated
+from ckprof.ops.matmul.problems.grouped import GroupedGemm
+from ckprof.ops.matmul.problems.reference import UNFUSED
+from ckprof.ops.matmul.product import Matrix
+from ckprof.ops.pytorch import torch_variants
+from ckprof.ops.vendor import copy_rows
+
+_SOURCE = Path(__file__).with_name("gate.cu")
+_THREADS = 256
+
+
+def _unfused(problem: GemmGated, target: Target) -> Sequence[Variant]:
+    """cuBLASLt on both weights side by side, which is untimed set-up; then the gate."""
+    p = problem.product
+    assert p.up
+    shape = (2 * p.n, p.k) if p.b.transposed else (p.k, 2 * p.n)
+    weights = Tensor("weights", p.dtype, shape, Role.SCRATCH)
+    both = Tensor("both", p.dtype, (p.m, 2 * p.n), Role.SCRATCH)
+    second = p.n * p.k if p.b.transposed else p.n
+    setup = copy_rows(weights, p.b.tensor), copy_rows(weights, p.up.tensor, second)
+    wide = replace(p, n=2 * p.n, b=p.b._replace(tensor=weights), d=Matrix(both))
+    kernel = p.kernel(_SOURCE, "gate_pass")
+    grid = (ceil_div(p.m * ceil_div(p.n, 8), _THREADS),)
+    gate = KernelLaunch(kernel, grid, (_THREADS,), (p.argument, Pointer(both.name)))
+    return [
+        Variant(
+            Plan((*v.plan.steps, gate), setup, (weights, both, *v.plan.scratch)), v.params, UNFUSED
+        )
+        for v in cublaslt_variants(replace(wide, up=None, activation=Activation()), target)
+    ]
+
+
+def _product_alone(problem: GemmGated, target: Target) -> Sequence[Variant]:
+    wide = Gemm(problem.m, 2 * problem.n, problem.k, problem.dtype, problem.layout)
+    return [replace(each, problem=wide) for each in cublaslt_variants(wide.product, target)]
+
+
+def _in_torch(problem: GroupedGemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    if problem.gated or problem.scale:
+        raise InstanceError(Status.UNSUPPORTED, "torch._grouped_mm has no gate and no scales")
+    return {"d": torch._grouped_mm(inputs["a"], inputs["b"].mT, offs=inputs["offsets"])}
+
+
+GATED_BASELINES: tuple[Baseline[Any], ...] = (
+    Baseline("unfused", _unfused, bounds=lambda _: [UNFUSED]),
+    Baseline("cublaslt", _product_alone, gain="the product alone"),
+)
+GROUPED_BASELINES: tuple[Baseline[Any], ...] = (
+    Baseline("torch", partial(torch_variants, _in_torch, False), asked_by="torch"),
+)

@@ -1,0 +1,100 @@
+"""What the problems of all products have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.plan import round_up
+from ckprof.core.problem import Chunk, DeviceReference, Problem, Sample
+from ckprof.core.target import Target
+from ckprof.core.tensor import Tensor
+from ckprof.ops.matmul.model import operand_bytes
+from ckprof.ops.matmul.problems import composite, gpu_reference
+from ckprof.ops.matmul.product import Product
+
+_EMULATED_WORK = 1 << 29  # multiply-adds, with m and n rounded up to a typical tile
+
+
+@dataclass(frozen=True)
+class ProductProblem(Problem):
+    @cached_property
+    @abstractmethod
+    def product(self) -> Product: ...
+
+    @cached_property
+    def flipped_product(self) -> Product:
+        return self.product.flipped()
+
+    def tensors(self) -> Sequence[Tensor]:
+        p = self.product
+        factors = (p.b, p.a) if p.a.tensor.name == "b" else (p.a, p.b)
+        matrices = (matrix.tensor for matrix in (*factors, p.up, p.c, p.gate) if matrix)
+        vectors = (
+            p.groups and p.groups.offsets,
+            *(p.scales[1:] if p.scales else ()),
+            p.alphas,
+            p.bias,
+        )
+        return [*matrices, *filter(None, vectors), p.d.tensor]
+
+    def adapted(self, name: str, drawn: Array) -> Array:
+        """Scales lie from 1/8 to 2. Small integers give powers of two, so their sums stay exact."""
+        return np.exp2(drawn % 4 - 3) if name.startswith("scale_") else drawn
+
+    def reference(self, sample: Sample) -> Iterable[Chunk]:
+        return composite.chunks(self.product, sample)
+
+    def device_reference(self, sample: Sample) -> DeviceReference | None:
+        return gpu_reference.of(self.product, sample)
+
+    def peak_tflops(self, target: Target) -> float:
+        p = self.product
+        if p.dtype is DType.FP32:
+            return target.peak_fp32_tflops
+        return target.peak_tflops * 2 / p.dtype.size * (2 if p.a.sparse else 1)
+
+    @property
+    def flops(self) -> int:
+        p = self.product
+        return 2 * p.m * p.n * p.k * p.batches * p.sums
+
+    @property
+    def bytes(self) -> int:
+        p = self.product
+        others = super().bytes - p.a.tensor.nbytes - p.b.tensor.nbytes * p.sums
+        if p.a.sparse and p.k:  # read as half of its values, and a bit for each element
+            others += p.a.tensor.count // 8 - p.a.tensor.nbytes // 2
+        return others + operand_bytes(p) if p.k else others
+
+    @property
+    def reference_bytes(self) -> int:
+        p = self.product.with_d_row_major()
+        at_once = min(p.b.tensor.count, 32 * p.n * p.k) if p.groups else p.b.tensor.count
+        return 8 * at_once * p.sums
+
+    @property
+    def needs_exact_pass(self) -> bool:
+        dtype = self.product.dtype
+        return not dtype.is_integer and self.product.k > (0 if dtype.is_fp8 else 1024)
+
+    def _emulated_sizes(self, m: int, n: int, k: int, copies: int) -> dict[str, int] | None:
+        """Smaller ones, unless the emulator can afford so many `copies` of these."""
+        if round_up(m, 128) * round_up(n, 128) * max(k, 64) * copies <= _EMULATED_WORK:
+            return None
+        # Three by two of the largest tiles, and nine steps of k: one more than any pipeline holds.
+        # Whatever decides edges and alignment is kept modulo 64.
+        sizes = {
+            "m": (m, 576),
+            "n": (n, 320),
+            "k": (k, 1152 if self.product.dtype.size == 1 else 576),
+        }
+        return {name: min(size, most + size % 64) for name, (size, most) in sizes.items()}
+
+
+def congruent(stride: int, tight: int) -> int:
+    """A stride with a little padding that equals `stride` modulo 64."""
+    return min(stride, tight + 64 + (stride - tight) % 64)

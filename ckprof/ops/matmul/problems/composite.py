@@ -1,0 +1,58 @@
+"""The references of gated and grouped products, made from those of plain ones."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ckprof.core.dtypes import U
+from ckprof.core.problem import Chunk, Expected, Sample
+from ckprof.ops.matmul.activations import Activation
+from ckprof.ops.matmul.problems import reference
+from ckprof.ops.matmul.product import Product
+
+_ROWS = 1024  # of a group, for one thread
+
+
+def chunks(p: Product, sample: Sample) -> Iterator[Chunk]:
+    if p.groups:
+        return _grouped(p, sample)
+    if not p.up:
+        return reference.chunks(p, sample)
+    gates = reference.chunks(replace(p, up=None), sample)
+    ups = reference.chunks(replace(p, b=p.up, up=None, activation=Activation()), sample)
+    return (partial(_joined, *pair) for pair in zip(gates, ups, strict=True))
+
+
+def _joined(of_gate: Chunk, of_up: Chunk) -> list[Expected]:
+    (gate,), (up,) = of_gate(), of_up()
+    values, gate_size, up_size = gate.values * up.values, np.abs(gate.values), np.abs(up.values)
+    errors = {
+        bound: error * (up_size + up.errors[bound]) + gate_size * (up.errors[bound] + U * up_size)
+        for bound, error in gate.errors.items()
+    }
+    return [replace(gate, values=values, errors=errors)]
+
+
+def _grouped(p: Product, sample: Sample) -> Iterator[Chunk]:
+    inputs = sample.inputs
+
+    def of_group(group: int, first: int, end: int) -> list[Expected]:
+        own = {name: x[group] for name, x in inputs.items() if x.ndim == 3}
+        own["a"] = inputs["a"][first:end]
+        if p.scales:
+            own["scale_a"] = inputs["scale_a"][:, first:end]
+        parts = chunks(replace(p, m=end - first, groups=None), replace(sample, inputs=own))
+        return [replace(x, first=x.first + first * p.n) for chunk in parts for x in chunk()]
+
+    def unwritten(first: int, end: int) -> list[Expected]:
+        errors = dict.fromkeys(sample.bounds, np.zeros(1))
+        return [Expected("d", first * p.n, np.full((end - first, p.n), np.nan), errors)]
+
+    ends = inputs["offsets"].tolist()
+    for group, (start, end) in enumerate(itertools.pairwise([0, *ends, p.m])):
+        function = partial(of_group, group) if group < len(ends) else unwritten
+        for first in range(start, end, _ROWS):
+            yield partial(function, first, min(first + _ROWS, end))

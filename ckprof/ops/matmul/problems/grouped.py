@@ -1,0 +1,99 @@
+"""The problem of `grouped-gemm`."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ckprof.core.dtypes import Array, DType
+from ckprof.core.errors import UsageError
+from ckprof.core.options import option
+from ckprof.core.tensor import Content, Role, Tensor
+from ckprof.core.values import Choice, Integer, Switch, types
+from ckprof.ops.matmul.activations import Activation
+from ckprof.ops.matmul.problems.base import ProductProblem
+from ckprof.ops.matmul.problems.gated import GATES
+from ckprof.ops.matmul.product import Groups, Matrix, Product, Scales
+
+_MOST_GROUPS = 4096  # the kernel that cuts them into tiles takes quadratic time
+_EMULATED_GROUPS = 6
+
+
+@dataclass(frozen=True)
+class GroupedGemm(ProductProblem):
+    groups: int = option(128, Integer(1, _MOST_GROUPS), "Each has its own weights.", size=True)
+    m: int = option(32768, Integer(), "Rows of a and d, in all groups.", size=True)
+    n: int = option(1536, Integer(), "Columns of d.", size=True)
+    k: int = option(2048, Integer(), "Terms in each sum.", size=True)
+    dtype: DType = option(DType.BF16, types(DType.BF16, DType.FP16, DType.FP8_E4M3), "Of a and b.")
+    routing: str = option("random", Choice(["even", "random", "skewed"]), "How offsets are drawn.")
+    gated: bool = option(False, Switch(), "As gemm-gated, with b_gate and b_up.")
+    activation: str = option("silu", GATES, "Of the gate.")
+    fast_math: bool = option(True, Switch(), "Use tanh.approx in the gate, under a wider bound.")
+    scale: str | None = option(None, Choice(["block"]), "For e4m3, as gemm takes it; d is bf16.")
+
+    def __post_init__(self) -> None:
+        if self.dtype.is_fp8 != bool(self.scale):
+            raise UsageError("--dtype e4m3 and --scale block go together")
+        if self.gated and self.scale:
+            raise UsageError("--gated takes bf16 or fp16, and no --scale")
+        if not self.gated and (self.activation, self.fast_math) != ("silu", True):
+            raise UsageError("--activation and --no-fast-math are for --gated")
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The same for every seed, which only shuffles them, so that `bytes` holds for all."""
+        weights = np.ones(self.groups)
+        if self.routing == "random":
+            weights = np.random.default_rng(0).uniform(0.3, 1.3, self.groups)
+        elif self.routing == "skewed":  # Zipf's law, with the last eighth of the groups empty
+            weights = 1 / np.arange(1, self.groups + 1)
+            weights[self.groups - (self.groups + 6) // 8 :] = 0
+        ends = np.rint(np.cumsum(weights) / weights.sum() * self.m).astype(int)
+        return tuple(np.diff(ends, prepend=0).tolist())
+
+    @cached_property
+    def product(self) -> Product:
+        deviation = max(1 / math.sqrt(max(self.k, 1)), 1 / 16 if self.scale else 0)
+        shape, out = (self.groups, self.n, self.k), DType.BF16 if self.scale else self.dtype
+        b = Tensor("b", self.dtype, shape, content=Content.WEIGHTS, scale=deviation)
+        return Product(
+            m=self.m,
+            n=self.n,
+            k=self.k,
+            batches=1,
+            a=Matrix(Tensor("a", self.dtype, (self.m, self.k))),
+            b=Matrix(replace(b, name="b_gate") if self.gated else b, transposed=True),
+            up=Matrix(replace(b, name="b_up"), transposed=True) if self.gated else None,
+            d=Matrix(Tensor("d", out, (self.m, self.n), Role.OUTPUT, partial=True)),
+            activation=Activation(
+                self.activation if self.gated else "none", fast_math=self.fast_math
+            ),
+            scales=Scales.of("block", self.m, self.n, self.k, (self.groups,))
+            if self.scale
+            else None,
+            groups=Groups(Tensor("offsets", DType.INT32, (self.groups,)), self.sizes),
+        )
+
+    def completed(self, inputs: dict[str, Array], kept: Collection[str], seed: int) -> None:
+        if "offsets" not in kept:
+            shuffled = np.random.default_rng(seed).permutation(self.sizes)
+            inputs["offsets"] = np.cumsum(shuffled).astype(np.int32)
+
+    def check_loaded(self, loaded: Mapping[str, Array]) -> None:
+        ends = loaded.get("offsets", np.zeros(1)).astype(np.int64)
+        if (bad := np.flatnonzero((np.diff(ends, prepend=0) < 0) | (ends > self.m))).size:
+            culprit = f"offsets[{bad[0]}] is {ends[bad[0]]}"
+            raise UsageError(f"--load: {culprit}; they must rise from 0 to at most {self.m}")
+
+    def reduced(self) -> Self:
+        sizes: Any = self._emulated_sizes(
+            self.m + 128 * self.groups, self.n, self.k, 1 + self.gated
+        )
+        if not sizes:
+            return self
+        sizes["m"] = min(sizes["m"], self.m)
+        return replace(self, **sizes, groups=min(self.groups, _EMULATED_GROUPS))

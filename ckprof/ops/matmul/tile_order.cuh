@@ -1,0 +1,62 @@
+// From the number of a tile to its place in d.
+#pragma once
+#include "divisor.cuh"
+
+// The corner of a tile of d.
+struct Origin {
+  int batch, row, column;
+  int end = 0;  // under GROUPED, where `batch` is a group: the row after its last
+};
+
+// Numbers the tiles of d so that those in flight share their operands. Bands of columns do that for
+// the L2. Within a band, groups of rows, each taken column by column, do it for the multiprocessors of
+// one GPC, whose requests for the same line are merged. `Product.tile_order` fills it in.
+template <int ROWS, int COLUMNS> struct DenseOrder {
+  Divisor per_batch, per_band, per_group, per_last_bands_group;  // tiles
+  Divisor height, last_height;                                   // of a group
+  u32 band_width, last_band, last_group;
+
+  DEVICE bool has(u32) const { return true; }
+
+  DEVICE Origin operator[](u32 tile) const {
+    const u32 in_batch = per_batch.remainder(tile);
+    const u32 band = per_band.quotient(in_batch), in_band = per_band.remainder(in_batch);
+    const Divisor tiles = either(band == last_band, per_last_bands_group, per_group);
+    const u32 group = tiles.quotient(in_band), in_group = tiles.remainder(in_band);
+    const Divisor rows = either(group == last_group, last_height, height);
+    const u32 row = group * height.value + rows.remainder(in_group), column = band * band_width + rows.quotient(in_group);
+    return {int(per_batch.quotient(tile)), int(row * ROWS), int(column * COLUMNS)};
+  }
+
+  // Field by field, or the parameters would be copied to the stack.
+  DEVICE static Divisor either(bool first, Divisor x, Divisor y) {
+    return {first ? x.value : y.value, first ? x.multiplier : y.multiplier, first ? x.shift : y.shift};
+  }
+};
+
+// Up to HEIGHT rows of tiles in one group. They are taken column by column, to share the group's b.
+struct alignas(16) Band {
+  static constexpr int HEIGHT = 16;
+  int group, first_row, end_row;
+  u32 tile_rows_before;
+};
+
+// What cut_groups.cu makes of the offsets: the count of rows of tiles, and then the band of each.
+struct Bands {
+  u32 count;
+
+  DEVICE Band& operator[](u32 row) { return reinterpret_cast<Band*>(this)[1 + row]; }
+};
+
+template <int ROWS, int COLUMNS> struct GroupedOrder {
+  Bands* bands;
+  Divisor across;
+
+  DEVICE bool has(u32 tile) const { return across.quotient(tile) < bands->count; }
+
+  DEVICE Origin operator[](u32 tile) const {
+    const Band band = (*bands)[across.quotient(tile)];
+    const u32 within = tile - band.tile_rows_before * across.value, height = ceil_div(band.end_row - band.first_row, ROWS);
+    return {band.group, int(band.first_row + within % height * ROWS), int(within / height * COLUMNS), band.end_row};
+  }
+};

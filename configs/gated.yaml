@@ -1,0 +1,11 @@
+# The first half of gated MLPs, beside cuBLASLt with a gating kernel, and beside its product alone.
+name: gated
+cases:
+  - op: gemm-gated
+    sizes:
+      - {m: 512, n: 14336, k: 4096}  # Llama-3-8B
+      - {m: 4096, n: 14336, k: 4096}
+      - {m: 8192, n: 8192, k: 2048}  # Llama-3.2-1B
+      - {m: 19, n: 14336, k: 4096}
+      - {m: 333, n: 18944, k: 3584}  # Qwen2.5-7B
+      - {m: 1500, n: 9728, k: 2560}  # Qwen3-4B
