@@ -37,7 +37,7 @@ FAULTS = [
     ("split", "a missing barrier", "cluster_split.cuh", "mbarrier_wait(barrier, 0);", ""),
     ("stream-k", "a dropped part", "stream_k.cuh", "other < parts", "other < parts - 1"),
     ("fused", "a missing bias", "epilogue.cuh", "* alpha_of(i), bias_of(i)", "* alpha_of(i), 0"),
-    ("fused", "swapped indices", "store.cuh", "[i / 4][i % 2]", "[i / 4][1 - i % 2]"),
+    ("fused", "swapped indices", "store.cuh", "bias[i / 4][i % 2]", "bias[i / 4][1 - i % 2]"),
     ("simt", "a missing barrier", "simt.cu", "__syncthreads();", ""),
     ("spmm", "a dropped last step", "schedulers.cuh", "0, given.steps}", "0, given.steps - 1}"),
     ("spmm", "swapped indices", "mainloop.cuh", "* 16, slice)", "* 16, 1 - slice)"),
