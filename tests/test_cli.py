@@ -142,7 +142,7 @@ def test_every_help_has_an_example_that_parses(ckprof):
 @pytest.mark.parametrize(
     ("line", "offered"),
     [
-        ("gemm-", ["gemm-fastgelu"]),
+        ("gemm-", ["gemm-fastgelu", "gemm-gated"]),
         ("list lay", ["layernorm"]),
         ("gemm --param", ["--param-mask"]),
         ("gemm --dtype b", ["bf16"]),

@@ -26,6 +26,8 @@ def test_its_records_open_whole():
     for line, record in zip(lines, api.read_records(RECORDS), strict=True):
         stored, again = json.loads(line), json.loads(record.to_json())
         assert again.pop("settings").items() >= stored.pop("settings").items()
+        added = {"scale": None} if "gemm" in record.op else {}  # a later field, at its default
+        assert again.pop("problem") == stored.pop("problem") | added
         for key in "instances", "baselines":
             pairs = zip(again.pop(key), stored.pop(key), strict=True)
             assert all(result.items() >= before.items() for result, before in pairs)
