@@ -12,7 +12,7 @@ from ckprof.backends.cuda.driver import why_no_gpu
 from ckprof.core.target import Target
 
 triton = pytest.importorskip("triton", reason="needs the triton extra")
-from kernels import triton_kernels as kernels  # noqa: E402
+import triton_kernels as kernels  # noqa: E402
 
 from ckprof import compilers  # noqa: E402
 

@@ -14,7 +14,7 @@ from ckprof.backends.cuda.driver import why_no_gpu
 
 triton = pytest.importorskip("triton", reason="needs the triton extra")
 torch = pytest.importorskip("torch", reason="needs PyTorch")
-from kernels import triton_kernels as kernels  # noqa: E402
+import triton_kernels as kernels  # noqa: E402
 from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 
 from ckprof.triton import autotune, tuning  # noqa: E402
