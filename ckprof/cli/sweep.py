@@ -17,12 +17,13 @@ from ckprof.core.problem_list import masked
 from ckprof.core.record import Record, problem_key
 from ckprof.core.settings import Settings
 from ckprof.core.task import Omissions, OmittedCase, Task
-from ckprof.core.values import Integer, quoted
+from ckprof.core.values import Integer, quoted, token_counts
 from ckprof.reports.summary import print_counts, print_warnings
 from ckprof.reports.terminal import Column, Terminal, plural, print_table
 from ckprof.store.record_file import read_records
 from ckprof.sweep import cluster, local
 from ckprof.sweep.cases import read_sweeps
+from ckprof.sweep.models.tasks import Serving
 from ckprof.tunable.files import load
 
 _FLAGS = (
@@ -37,6 +38,10 @@ _FLAGS = (
         multiple=True,
         help="Only cases with one of these tags, or hipSPARSELt categories.",
     ),
+    click.Option(
+        ["--tokens"], metavar="N,...", help="For a config.json.  [default: 1,16,512,4096]"
+    ),
+    click.Option(["--tp"], metavar="N", help="For a config.json: one GPU's share, of so many."),
     click.Option(["--resume"], is_flag=True, help="Skip problems that --out already holds."),
     click.Option(["--shard"], metavar="I/N", help="Only every N-th problem; I counts from 1."),
     click.Option(["--devices"], metavar="all|0,1", help="Use these GPUs, with one worker each."),
@@ -52,7 +57,7 @@ _FLAGS = (
     epilog="\b\nExample: ckprof sweep configs/bert.yaml --out nightly.jsonl --junit nightly.xml",
 )
 def command(**flags: Any) -> None:
-    """Run YAML sweeps, hipSPARSELt's test files, or the CSV files of PyTorch's TunableOp.
+    """Run YAML sweeps, a model's config.json, or the files of hipSPARSELt or TunableOp.
 
     A flag overrides the key of its name.
     """
@@ -92,7 +97,7 @@ def _chosen_tasks(flags: Mapping[str, Any], omissions: Omissions) -> list[Task]:
     mask = overrides.pop("param_mask", None)
     gc.disable()  # a long sweep is millions of objects, and the collector would visit them often
     try:
-        tasks = read_sweeps(flags["files"], overrides, omissions)
+        tasks = read_sweeps(flags["files"], overrides, omissions, _serving(flags))
     finally:
         gc.freeze()
         gc.enable()
@@ -116,6 +121,18 @@ def _chosen_tasks(flags: Mapping[str, Any], omissions: Omissions) -> list[Task]:
     if int(shard[1]) > 1:
         omissions.cases.clear()
     return tasks[int(shard[1]) - 1 :: int(shard[2])]
+
+
+def _serving(flags: Mapping[str, Any]) -> Serving | None:
+    given: dict[str, Any] = {}
+    if flags["tokens"] is not None:
+        given["tokens"] = token_counts(flags["tokens"], "--tokens")
+    if flags["tp"] is not None:
+        try:
+            given["tp"] = Integer(1, 1024).parse(flags["tp"])
+        except UsageError as error:
+            raise UsageError(f"--tp: {error}") from None
+    return Serving(**given) if given else None
 
 
 def _tags(tasks: Sequence[Task], omissions: Omissions) -> Counter[str]:

@@ -205,6 +205,15 @@ class Mask(Kind):
         return hex(value)
 
 
+def token_counts(value: object, name: str) -> tuple[int, ...]:
+    """From a number, several, or text such as 1,16..64..16."""
+    several = value if isinstance(value, list | tuple | range) else [value]
+    try:
+        return tuple(dict.fromkeys(Integer(1).axis(",".join(map(str, several)))))
+    except UsageError as error:
+        raise UsageError(f"{name}: {error}") from None
+
+
 def types(*dtypes: DType) -> Choice:
     return Choice(dtypes, {word: dtype for dtype in dtypes for word in dtype.spellings})
 

@@ -22,19 +22,33 @@ from ckprof.sweep import document, keys, tunableop
 from ckprof.sweep.document import Node
 from ckprof.sweep.hipsparselt import source
 from ckprof.sweep.hipsparselt.tasks import tasks as imported_tasks
+from ckprof.sweep.models import config
+from ckprof.sweep.models.tasks import Serving
+from ckprof.sweep.models.tasks import tasks as model_tasks
 
 _SWEEP_KEYS = ("name", "description", "tags", "defaults", "cases", "include", "definitions")
 _CASE_KEYS = ("op", "name", "tags", "sizes", "require")
 
 
 def read_sweeps(
-    paths: Sequence[Path], overrides: Mapping[str, Any], omissions: Omissions | None = None
+    paths: Sequence[Path],
+    overrides: Mapping[str, Any],
+    omissions: Omissions | None = None,
+    serving: Serving | None = None,
 ) -> list[Task]:
     """`overrides` are the command line's settings, converted."""
     cases: list[_Case | Task] = []
-    total = 0
+    total, omissions = 0, omissions or Omissions()
+    models = {path: config.read(path) for path in paths}
+    if serving and not any(models.values()):
+        raise UsageError("--tokens and --tp are for a model's config.json, which has `model_type`")
     for path in paths:
-        if (tasks := _imported(path, overrides, omissions or Omissions())) is not None:
+        tasks = (
+            model_tasks(path, model, serving or Serving(), overrides, omissions)
+            if (model := models[path])
+            else _imported(path, overrides, omissions)
+        )
+        if tasks is not None:
             cases += tasks
             total += len(tasks)
             if total > MAX_PROBLEMS:

@@ -1,0 +1,64 @@
+"""The keys of a config.json, checked as they are read."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ckprof.core.errors import UsageError
+from ckprof.core.values import Integer, Kind, Switch, quoted
+from ckprof.sweep import document
+
+_COUNT = Integer(1)
+
+
+class Config:
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+
+    def get(self, kind: Kind, *keys: str) -> Any:
+        """Of the first key that is there, and not null."""
+        for key in keys:
+            if (value := self.values.get(key)) is not None:
+                try:
+                    return kind.parse(str(value))
+                except UsageError as error:
+                    raise UsageError(f"{key}: {error}") from None
+        return None
+
+    def count(self, *keys: str, otherwise: int | None = None) -> int:
+        if found := self.get(_COUNT, *keys) or otherwise:
+            return found
+        raise UsageError(f"`{keys[0]}` is missing")
+
+    def has(self, key: str) -> bool:
+        return bool(self.get(Switch(), key))
+
+    def section(self, key: str) -> Mapping[str, Any]:
+        if not isinstance(found := self.values.get(key) or {}, dict):
+            raise UsageError(f"`{key}` must hold keys and values")
+        return found
+
+
+def read(path: Path) -> Config | None:
+    """None for any other file, such as a sweep that is written as JSON."""
+    if path.suffix.lower() != ".json":
+        return None
+    content = document.content_of(path)
+    try:
+        values = json.loads(content, object_pairs_hook=_each_key_once)
+    except (ValueError, RecursionError, UsageError) as error:
+        if b"model_type" not in content:
+            return None
+        raise UsageError(f"{path} is not valid JSON in UTF-8: {error}") from None
+    keys = values.keys() if isinstance(values, dict) else set()
+    is_model = "cases" not in keys and keys & {"model_type", "architectures"}
+    return Config(values) if is_model else None
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(values := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise UsageError(f"{quoted(key)} is given twice")
+    return values

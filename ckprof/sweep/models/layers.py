@@ -1,0 +1,146 @@
+"""The linear layers of each architecture, as one GPU of `tp` holds them under vLLM."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ckprof.core.errors import UsageError, suggest
+from ckprof.core.values import Choice, Integer, Text, quoted
+from ckprof.sweep.models.config import Config
+
+_ACTIVATIONS = Choice(
+    ["silu", "relu", "gelu_pytorch_tanh", "gelu_new", "gelu"],
+    dict.fromkeys(["gelu_pytorch_tanh", "gelu_new", "gelu_fast"], "gelu")
+    | {"gelu": "gelu-erf", "swish": "silu"},
+)
+_VOCABULARY_STEP = 64  # vLLM pads to this before it splits
+_MOST_LAYERS = 10_000
+_UNGATED = ("gpt2", "bert", "roberta", "vit")
+
+# By model_type, what a missing key means.
+_BIASED = {"hidden_act": "gelu", "attention_bias": True, "mlp_bias": True}
+_GEMMA = {
+    "hidden_size": 2304,
+    "intermediate_size": 9216,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "hidden_activation": "gelu_pytorch_tanh",
+}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "llama": {},
+    "mistral": {},
+    "mixtral": {"num_local_experts": 8, "num_experts_per_tok": 2},
+    "olmoe": {},
+    "phi3": {},
+    "qwen2": {"qkv_bias": True},
+    "qwen2_moe": {"qkv_bias": True},
+    "qwen3": {"head_dim": 128},
+    "qwen3_moe": {},
+    "deepseek_v3": {"q_lora_rank": 1536, "n_shared_experts": 1, "first_k_dense_replace": 3},
+    "gemma2": _GEMMA | {"vocab_size": 256000},
+    "gemma3": _GEMMA | {"vocab_size": 262208},
+    "gemma3_text": _GEMMA | {"vocab_size": 262208},
+    "gpt2": _BIASED | {"hidden_act": "gelu_new"},
+    "bert": _BIASED,
+    "roberta": _BIASED,
+    "vit": _BIASED,
+}
+
+
+class Layer(NamedTuple):
+    name: str
+    n: int
+    k: int
+    bias: bool = False
+    activation: str | None = None
+    gated: bool = False
+    experts: int = 0
+    rows_per_token: int = 1
+    layout: str = "NT"
+
+
+class Model:
+    def __init__(self, file: Config, tp: int) -> None:
+        given = Config({**file.values, **file.section("text_config")})
+        self.type = given.get(Text("a name"), "model_type")
+        if self.type is None:
+            raise UsageError("`model_type` is missing")
+        if self.type not in _DEFAULTS:
+            known = suggest(self.type, _DEFAULTS)
+            raise UsageError(f"the architecture {quoted(self.type)} is not known here; {known}")
+        self.config, self._tp = Config({**_DEFAULTS[self.type], **given.values}), tp
+        self._hidden = self.config.count("hidden_size", "n_embd")
+        self._heads = self.config.count("num_attention_heads", "n_head")
+
+    def layers(self) -> Iterator[Layer]:
+        attention = self._latent_attention() if self.type == "deepseek_v3" else self._attention()
+        for layer in (*attention, *self._mlps()):
+            yield layer._replace(layout="NN") if self.type == "gpt2" else layer
+        if words := self.config.get(Integer(1), "vocab_size"):
+            padded = words + -words % _VOCABULARY_STEP if self._tp > 1 else words
+            is_encoder = self.type in ("bert", "roberta")
+            yield Layer("head", self._share(padded, "padded words"), self._hidden, is_encoder)
+
+    def _share(self, whole: int, of_what: str) -> int:
+        if whole % self._tp:
+            raise UsageError(f"--tp {self._tp} does not divide the model's {whole} {of_what}")
+        return whole // self._tp
+
+    def _attention(self) -> Iterator[Layer]:
+        config, heads = self.config, self._share(self._heads, "heads")
+        width = config.count("head_dim", otherwise=self._hidden // self._heads)
+        kv_heads = config.count("num_key_value_heads", otherwise=self._heads)
+        # A KV head is never cut: several GPUs hold the same one.
+        kv_heads = 1 if self._tp % kv_heads == 0 else self._share(kv_heads, "KV heads")
+        bias = config.has("attention_bias")
+        qkv_bias = config.has("qkv_bias") if "qkv_bias" in config.values else bias
+        yield Layer("qkv", (heads + 2 * kv_heads) * width, self._hidden, qkv_bias)
+        yield Layer("output", self._hidden, heads * width, bias)
+
+    def _latent_attention(self) -> Iterator[Layer]:
+        config, heads = self.config, self._share(self._heads, "heads")
+        plain, rotary = config.count("qk_nope_head_dim"), config.count("qk_rope_head_dim")
+        value, kv_rank = config.count("v_head_dim"), config.count("kv_lora_rank")
+        bias = config.has("attention_bias")
+        if q_rank := config.get(Integer(), "q_lora_rank"):
+            yield Layer("q_a", q_rank, self._hidden, bias)
+        yield Layer("q_b" if q_rank else "q", heads * (plain + rotary), q_rank or self._hidden)
+        yield Layer("kv_a", kv_rank + rotary, self._hidden, bias)
+        yield Layer("kv_b", heads * (plain + value), kv_rank)
+        yield Layer("output", self._hidden, heads * value, bias)
+
+    def _mlps(self) -> Iterator[Layer]:
+        config = self.config
+        experts = config.get(Integer(), "num_experts", "num_local_experts", "n_routed_experts")
+        routed = self._layers_with_experts() if experts else [False]
+        if not all(routed):
+            usual = 4 * self._hidden if self.type == "gpt2" else None
+            yield from self._mlp("", config.count("intermediate_size", "n_inner", otherwise=usual))
+        if any(routed):
+            width = config.count("moe_intermediate_size", "intermediate_size")
+            rows = config.count("num_experts_per_tok")
+            for layer in self._mlp("experts_", width):
+                yield layer._replace(experts=experts, rows_per_token=rows, bias=False)
+            shared = width * (config.get(Integer(), "n_shared_experts") or 0)
+            if shared := shared or config.get(Integer(), "shared_expert_intermediate_size"):
+                yield from self._mlp("shared_", shared)
+
+    def _layers_with_experts(self) -> list[bool]:
+        config = self.config
+        first = config.get(Integer(), "first_k_dense_replace") or 0
+        step = config.count("decoder_sparse_step", otherwise=1)
+        dense = config.values.get("mlp_only_layers") or []
+        if not isinstance(dense, list) or any(type(each) is not int for each in dense):
+            raise UsageError("`mlp_only_layers` must be a list of whole numbers")
+        count = config.get(Integer(1, _MOST_LAYERS), "num_hidden_layers") or _MOST_LAYERS
+        without = {*dense}
+        return [i >= first and (i + 1) % step == 0 and i not in without for i in range(count)]
+
+    def _mlp(self, prefix: str, whole_width: int) -> Iterator[Layer]:
+        config, width = self.config, self._share(whole_width, "columns of an MLP")
+        keys = "hidden_activation", "activation_function", "hidden_act"
+        activation = config.get(_ACTIVATIONS, *keys) or "silu"
+        gated, bias = self.type not in _UNGATED, config.has("mlp_bias")
+        name = prefix + ("gate_up" if gated else "up")
+        yield Layer(name, width, self._hidden, bias, activation, gated)
+        yield Layer(f"{prefix}down", self._hidden, width, bias)

@@ -1,0 +1,86 @@
+"""A model's layers as tasks, at each count of tokens."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ckprof import ops
+from ckprof.core.errors import UsageError
+from ckprof.core.problem import Problem
+from ckprof.core.task import Omissions, Task
+from ckprof.core.values import MAX_PROBLEMS, Text, quoted
+from ckprof.sweep import keys
+from ckprof.sweep.models.config import Config
+from ckprof.sweep.models.layers import Layer, Model
+
+_TYPES = {"bfloat16": "bf16", "float16": "fp16"}
+
+
+class Serving(NamedTuple):
+    """--tokens and --tp."""
+
+    tokens: tuple[int, ...] = (1, 16, 512, 4096)
+    tp: int = 1
+
+
+def tasks(
+    path: Path, file: Config, serving: Serving, overrides: Mapping[str, Any], omissions: Omissions
+) -> list[Task]:
+    """Layers that make the same product share a task, which has each one's name as a tag."""
+    names: dict[tuple[str, Problem], list[str]] = {}
+    notices: list[str] = []
+    try:
+        model = Model(file, serving.tp)
+        dtype, is_fp8 = _types(model, notices)
+        layers = list(model.layers())
+        if len(layers) * len(serving.tokens) > MAX_PROBLEMS:
+            raise UsageError(f"--tokens takes it past the limit of {MAX_PROBLEMS:,} problems")
+        for layer in layers:
+            for product in _products(layer, serving, dtype, is_fp8 and layer.name != "head"):
+                names.setdefault(product, []).append(layer.name)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    omissions.notices.extend(f"{path}: {notice}" for notice in notices)
+    found = []
+    for (name, problem), tags in names.items():
+        op = ops.find(name)
+        settings = keys.checked_settings(op, *overrides.items())
+        found.append(Task(0, op, problem, settings, model.type, "+".join(tags), tuple(tags)))
+    return found
+
+
+def _types(model: Model, notices: list[str]) -> tuple[str, bool]:
+    """The type of the activations, and whether products are fp8 with block scales."""
+    stated = model.config.get(Text("a type"), "dtype", "torch_dtype")
+    dtype = _TYPES.get(stated, "bf16")
+    if stated not in _TYPES:
+        notices.append("it states no 16-bit `dtype`, so the products are bf16")
+    if not (scheme := model.config.section("quantization_config")):
+        return dtype, False
+    method = str(scheme.get("quant_method", "fp8"))
+    block = scheme.get("weight_block_size", [128, 128] if model.type == "deepseek_v3" else None)
+    if method == "fp8" and block == [128, 128]:
+        return "bf16", True
+    notices.append(
+        f"its quantization, {quoted(method)}, is not fp8 in blocks of 128, "
+        f"so the products are {dtype}"
+    )
+    return dtype, False
+
+
+def _products(
+    layer: Layer, serving: Serving, dtype: str, is_fp8: bool
+) -> Iterator[tuple[str, Problem]]:
+    if layer.gated and (is_fp8 or layer.bias):  # no kernel fuses that, so the gate is left out
+        layer = layer._replace(n=2 * layer.n, gated=False, activation=None)
+    fields: dict[str, Any] = {"n": layer.n, "k": layer.k, "activation": layer.activation}
+    fields |= {"dtype": "e4m3", "scale": "block"} if is_fp8 else {"dtype": dtype}
+    own: dict[str, Any]
+    if layer.experts:
+        op, own = "grouped-gemm", {"groups": layer.experts, "gated": layer.gated}
+    elif layer.gated:
+        op, own = "gemm-gated", {}
+    else:
+        op, own = "gemm", {"layout": layer.layout, "bias": layer.bias, "out_dtype": dtype}
+    for tokens in serving.tokens:
+        yield op, ops.find(op).problem.of(m=tokens * layer.rows_per_token, **fields, **own)

@@ -1,0 +1,212 @@
+"""`ckprof sweep config.json`."""
+
+import codecs
+import json
+
+import pytest
+
+from ckprof import UsageError
+from ckprof.core.task import Omissions
+from ckprof.sweep.cases import read_sweeps
+from ckprof.sweep.models.tasks import Serving
+
+SMALL = {
+    "model_type": "llama",
+    "hidden_size": 80,
+    "intermediate_size": 192,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "vocab_size": 1000,
+    "torch_dtype": "float16",
+}
+DEEPSEEK = {
+    "model_type": "deepseek_v3",
+    "hidden_size": 7168,
+    "intermediate_size": 18432,
+    "moe_intermediate_size": 2048,
+    "num_attention_heads": 128,
+    "num_hidden_layers": 61,
+    "n_routed_experts": 256,
+    "num_experts_per_tok": 8,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "head_dim": 64,
+    "vocab_size": 129280,
+    "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+}
+
+
+@pytest.fixture
+def layers(sweep):
+    """By name, each layer's task at 3 tokens."""
+
+    def read(config, tp=1, omissions=None):
+        path = sweep(config if isinstance(config, bytes) else json.dumps(config), "config.json")
+        tasks = read_sweeps([path], {}, omissions, Serving((3,), tp))
+        return {name: task for task in tasks for name in task.tags}
+
+    return read
+
+
+def shapes(tasks):
+    return {name: (task.problem.n, task.problem.k) for name, task in tasks.items()}
+
+
+def test_head_dim_need_not_be_hidden_over_heads(layers):
+    assert {name: task.label for name, task in layers(SMALL).items()} == {
+        "qkv": "gemm 3x256x80 fp16 NT",
+        "output": "gemm 3x80x128 fp16 NT",
+        "gate_up": "gemm-gated 3x192x80 fp16 NT",
+        "down": "gemm 3x80x192 fp16 NT",
+        "head": "gemm 3x1000x80 fp16 NT",
+    }
+
+
+def test_tp_splits_widths_and_never_a_kv_head(layers):
+    config = SMALL | {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
+    assert shapes(layers(config, tp=8)) == {
+        "qkv": (768, 80),
+        "output": (80, 512),
+        "gate_up": (24, 80),
+        "down": (80, 24),
+        "head": (128, 80),
+    }
+    assert shapes(layers(config, tp=2))["qkv"] == (20 * 128, 80)
+    with pytest.raises(UsageError, match="--tp 3 does not divide the model's 32 heads"):
+        layers(config, tp=3)
+
+
+@pytest.mark.parametrize(
+    ("family", "n"), [("llama", 240), ("qwen2", 240), ("qwen3", 1536), ("qwen3_moe", 240)]
+)
+def test_what_missing_keys_mean(layers, family, n):
+    config = {k: v for k, v in SMALL.items() if k != "head_dim"} | {"num_key_value_heads": None}
+    assert layers(config | {"model_type": family})["qkv"].problem.n == n
+
+
+def test_gemma_leaves_out_defaults_under_text_config(layers):
+    text = {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240}
+    found = layers({"model_type": "gemma3", "text_config": text, "dtype": "float16"})
+    assert shapes(found)["qkv"] == (4096, 2560)
+    assert (found["gate_up"].problem.activation, found["down"].problem.dtype) == ("gelu", "fp16")
+
+
+def test_deepseek_has_latent_attention_experts_and_block_scales(layers):
+    found = layers(DEEPSEEK, tp=8)
+    assert shapes(found) == {
+        "q_a": (1536, 7168),
+        "q_b": (3072, 1536),
+        "kv_a": (576, 7168),
+        "kv_b": (4096, 512),
+        "output": (7168, 2048),
+        "gate_up": (4608, 7168),
+        "down": (7168, 2304),
+        "experts_gate_up": (512, 7168),
+        "experts_down": (7168, 256),
+        "shared_gate_up": (512, 7168),
+        "shared_down": (7168, 256),
+        "head": (16160, 7168),
+    }
+    assert [name for name, task in found.items() if task.problem.scale != "block"] == ["head"]
+    assert (found["experts_down"].problem.m, found["experts_down"].problem.groups) == (24, 256)
+    assert shapes(layers(DEEPSEEK | {"q_lora_rank": None}))["q"] == (24576, 7168)
+
+
+def test_other_quantization_is_named(layers):
+    omissions = Omissions()
+    found = layers(SMALL | {"quantization_config": {"quant_method": "awq"}}, omissions=omissions)
+    assert found["qkv"].problem.dtype == "fp16" and "'awq'" in omissions.notices[0]
+
+
+def test_plain_mlps_have_their_own_gelu(layers):
+    gpt2 = layers({"model_type": "gpt2", "n_embd": 64, "n_head": 4, "n_inner": None})["up"].problem
+    bert = layers(SMALL | {"model_type": "bert", "hidden_act": "gelu"})["up"].problem
+    assert (gpt2.n, gpt2.layout, gpt2.activation, gpt2.bias) == (256, "NN", "gelu", True)
+    assert (bert.layout, bert.activation, bert.bias) == ("NT", "gelu-erf", True)
+
+
+MIXTURE = {"num_experts_per_tok": 2, "moe_intermediate_size": 48}
+FAMILIES = [
+    *((name, {}) for name in ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text")),
+    ("phi3", {"pad_token_id": 0}),
+    ("mixtral", {"num_local_experts": 4}),
+    ("olmoe", {"num_experts": 4, "num_experts_per_tok": 2}),
+    ("qwen2_moe", MIXTURE | {"num_experts": 4, "shared_expert_intermediate_size": 56}),
+    ("qwen3_moe", MIXTURE | {"num_experts": 4}),
+    ("qwen3_moe", MIXTURE | {"num_experts": 4, "mlp_only_layers": [0]}),
+    ("qwen3_moe", MIXTURE | {"num_experts": 4, "decoder_sparse_step": 3}),
+    ("deepseek_v3", MIXTURE | {"n_routed_experts": 4, "first_k_dense_replace": 1}),
+]
+
+
+@pytest.mark.parametrize(("family", "more"), FAMILIES)
+def test_the_layers_hold_the_weights_of_transformers_own_model(layers, family, more):
+    torch = pytest.importorskip("torch", reason="needs the torch extra")
+    transformers = pytest.importorskip("transformers", reason="needs transformers")
+    sizes = {k: v for k, v in SMALL.items() if isinstance(v, int)} | {"num_hidden_layers": 2}
+    config = transformers.AutoConfig.for_model(family, **sizes, **more)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    theirs = set()
+    for block in model.model.layers:
+        for part in block.self_attn, block.mlp:
+            named = part.named_parameters()
+            kept = (p for name, p in named if p.dim() > 1 and not name.endswith("gate.weight"))
+            theirs.add(sum(p.numel() for p in kept))  # all but routers
+    ours = {}
+    for name, task in layers(config.to_json_string().encode()).items():
+        part = "experts" if "s_" in name or "shared" in name else name in ("gate_up", "down")
+        weights = (t.count for t in task.problem.tensors() if t.name in ("b", "b_gate", "b_up"))
+        ours[part] = ours.get(part, 0) + sum(weights) * (name != "head")
+    assert set(ours.values()) == theirs
+
+
+@pytest.mark.parametrize(
+    "encoded",
+    [
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-16"),
+    ],
+)
+def test_files_as_editors_save_them(layers, encoded):
+    assert shapes(layers(encoded(json.dumps(SMALL, indent="\t")))) == shapes(layers(SMALL))
+
+
+@pytest.mark.parametrize(
+    ("config", "complaint"),
+    [
+        (SMALL | {"model_type": "mamba"}, "the architecture 'mamba' is not known"),
+        (SMALL | {"hidden_act": "relu2"}, "hidden_act: 'relu2' is not known"),
+        (SMALL | {"hidden_size": None}, "`hidden_size` is missing"),
+        (SMALL | {"hidden_size": True}, "hidden_size: expected a whole number"),
+        (SMALL | {"num_attention_heads": 0}, "num_attention_heads: '0' is outside"),
+        (SMALL | {"text_config": [1]}, "`text_config` must hold keys"),
+        (DEEPSEEK | {"num_hidden_layers": 10**9}, "outside 1..10000"),
+        ({"architectures": ["LlamaForCausalLM"]}, "`model_type` is missing"),
+        (b'{"model_type": "llama",\n"hidden_size": 8,}', "not valid JSON.*line 2"),
+        (b'{"model_type": "llama", "model_type": "bert"}', "'model_type' is given twice"),
+        (b'{"model_type": ' + b"[" * 100_000, "not valid JSON"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_files(layers, config, complaint):
+    with pytest.raises(UsageError, match=f"config.json.*{complaint}"):
+        layers(config)
+
+
+def test_the_command(ckprof, sweep):
+    path = sweep(json.dumps(SMALL | {"vocab_size": 256}), "config.json")
+    done = ckprof("sweep --tokens 1,16 --sample 1 --no-time --no-baselines --json", path)
+    assert done.status == 0, done.err
+    named = [(each["case"]["name"], each["problem"]["m"]) for each in done.records]
+    assert named == [(k, m) for k in ("qkv+head", "output", "gate_up", "down") for m in (1, 16)]
+    assert ckprof("sweep --tokens 0", path).status == 2
+
+
+def test_json_with_cases_is_still_a_sweep(ckprof, sweep):
+    path = sweep('{"cases": [{"op": "gelu", "name": "model_type"}]}', "sweep.json")
+    assert ckprof("sweep --dry-run", path).status == 0
+    assert "are for a model's config.json" in ckprof("sweep --tp 2", path).err
