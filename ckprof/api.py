@@ -23,7 +23,7 @@ from ckprof.judge.task import task_for
 from ckprof.profiler.profiler import Profiler
 from ckprof.profiler.selection import check_settings
 from ckprof.store import record_file
-from ckprof.store.winners import Unusable, records_for
+from ckprof.store.winners import records_for
 from ckprof.tunable.files import OpLike, resolve
 
 
@@ -78,10 +78,10 @@ def autotune(
         if results is None:
             winners = [tuner.tuned(problem) for problem in requested(found, axes)]
         else:
-            winners = _stored(tuner, axes, _records(results))
+            winners = _stored(tuner, axes, as_records(results))
         for winner in winners:
             winner.heed_warnings(found, settings, partial(warnings.warn, stacklevel=3))
-        return Tuned(found, Dispatch(tuner, winners), settings)
+        return Tuned(Dispatch(tuner, winners))
 
 
 def check(reference: Any, candidates: Any, get_inputs: Any = None, **flags: Any) -> Record:
@@ -90,7 +90,7 @@ def check(reference: Any, candidates: Any, get_inputs: Any = None, **flags: Any)
     Each is a function or a Python file. `candidates` may be one, a list, or a dict by name.
     `get_inputs` gives the arguments, and is for a reference that is a function.
     """
-    flags = {name: _as_flag(value) for name, value in flags.items()}
+    flags = {name: as_flag(value) for name, value in flags.items()}
     known = [*Precisions.options(), *SETTINGS]
     if unknown := [name for name in flags if name not in known]:
         raise UsageError(f"there is no option {unknown[0]!r}; {suggest(unknown[0], known)}")
@@ -129,7 +129,7 @@ def _read(op: Op[Any], flags: Mapping[str, Any]) -> tuple[dict[str, Sequence[Any
     fields, known = op.problem.options(), Settings.keys_beside(op.problem)
     axes: dict[str, Sequence[Any]] = {}
     settings = {}
-    for name, value in ((k, _as_flag(v)) for k, v in flags.items() if v is not None):
+    for name, value in ((k, as_flag(v)) for k, v in flags.items() if v is not None):
         if name in fields:
             several = isinstance(value, list | tuple | range) and not fields[name].kind.is_sequence
             values = (
@@ -146,7 +146,7 @@ def _read(op: Op[Any], flags: Mapping[str, Any]) -> tuple[dict[str, Sequence[Any
     return axes, settings
 
 
-def _as_flag(value: Any) -> Any:
+def as_flag(value: Any) -> Any:
     """Types may be NumPy's or PyTorch's, and `where` and `load` may be dicts."""
     if isinstance(value, type) or type(value).__name__ == "dtype":
         return getattr(value, "__name__", str(value).removeprefix("torch."))
@@ -156,7 +156,7 @@ def _as_flag(value: Any) -> Any:
     return [f"{name}={','.join(map(str, values))}" for name, values in lists.items()]
 
 
-def _records(results: object) -> list[Record]:
+def as_records(results: object) -> list[Record]:
     if isinstance(results, str | os.PathLike):
         return read_records(results)
     records: list[Any] = list(results) if isinstance(results, Iterable) else [results]
@@ -178,14 +178,4 @@ def _stored(
         absent = [v for v in axis if all(problem.values()[name] != v for problem in found)]
         if absent and op.problem.options()[name].size:
             raise UsageError(f"the results hold no record of {op.name} with {name}={absent[0]}")
-    winners, unusable = [], []
-    for each in found.values():
-        try:
-            winners.append(tuner.stored(each, tuner.machine))
-        except Unusable as error:
-            unusable.append(error)
-    if unusable and (not winners or len(found) == len(requested(op, axes))):
-        raise unusable[0]
-    for complaint in unusable:
-        tuner.notify(f"left out: {complaint}")
-    return winners
+    return tuner.each_stored(found.values(), may_lack=len(found) != len(requested(op, axes)))

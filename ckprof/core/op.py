@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, TypeAlias
 
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Plan
@@ -12,6 +12,10 @@ from ckprof.core.space import Space
 from ckprof.core.target import Target
 
 MOST_OFFERED = 600
+
+# An op in PyTorch: (problem, the torch module, inputs by name) -> outputs by name, or more.
+# It takes sizes from the inputs, so that one problem stands for all values of a size.
+Formula: TypeAlias = Callable[[P, Any, Mapping[str, Any]], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Op(Generic[P]):
     command: tuple[str, ...] = ()  # the words that run it, where its name will not do
     generator: Generator[P] | None = None
     versions: Mapping[str, str] = field(default_factory=dict)  # of libraries that it alone uses
+    formula: Formula[P] | None = None
+    has_gradient: bool = False  # by differentiating its formula
 
     def offered(self, problem: P, target: Target) -> Sequence[Instance[P]]:
         """The instances that are listed and numbered for a problem."""

@@ -159,6 +159,13 @@ class Plan:
         steps = *self.steps, *self.setup, *self.collect
         return [step.kernel for step in steps if isinstance(step, KernelLaunch | LauncherCall)]
 
+    @property
+    def tensors_of_setup(self) -> set[str]:
+        """Those that its launches point at. An instance's setup has no other kind of step."""
+        launches = [step for step in self.setup if isinstance(step, KernelLaunch)]
+        assert len(launches) == len(self.setup)
+        return _tensors_in(tuple(launch.arguments for launch in launches))
+
     def overlapping(self, pdl: bool) -> "Plan":
         """Without `pdl`, each launch begins only when the one before it has ended."""
         if pdl:
@@ -180,6 +187,12 @@ class Plan:
             offsets[tensor.name] = round_up(end, _SCRATCH_ALIGNMENT)
             end = offsets[tensor.name] + tensor.span_bytes
         return offsets, end
+
+
+def _tensors_in(argument: object) -> set[str]:
+    if isinstance(argument, Pointer | TensorMap):
+        return {argument.tensor} if argument.tensor else set()
+    return set().union(*map(_tensors_in, argument)) if isinstance(argument, tuple) else set()
 
 
 def scratch_bytes(name: str, count: int) -> Tensor:

@@ -79,6 +79,10 @@ class Problem(Options, ABC):
         if getattr(self, name) == usual:
             object.__setattr__(self, name, None)
 
+    def row_stride_field(self, tensor: str) -> str | None:
+        """The field that pads this tensor's rows, where kernels take that at run time."""
+        return None
+
     def unread_inputs(self) -> Sequence[str]:
         """Inputs of the op that these options leave out. Loading one is no error."""
         return ()

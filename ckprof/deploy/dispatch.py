@@ -19,8 +19,9 @@ from ckprof.deploy.tuner import Tuner, Winner
 
 _ALIGNMENTS = (1, 2, 4, 8, 16, 64)  # added to a size, they meet each way to be ragged
 _FAR = 64  # times the largest tuned size
-_NEAR = math.log(4)  # within this ratio, a measured winner is trusted over any estimate
+NEAR = math.log(4)  # within this ratio, a measured winner is trusted over any estimate
 _MOST_CANDIDATES, _OF_A_FAMILY, _MOST_CHECKS = 1000, 16, 4
+_CHECKING = threading.Lock()  # several functions may share a profiler
 
 
 class Size(NamedTuple):
@@ -35,40 +36,54 @@ class Size(NamedTuple):
 class _Verified:
     instance: Instance[Any]
     binaries: Mapping[Kernel, Binary]
-    won: Problem | None = None
+    won: int | None = None  # at this value of the size
     pdl: bool = False
 
 
 class Dispatch:
-    def __init__(self, tuner: Tuner, winners: Sequence[Winner]) -> None:
-        """Compiles everything now, so that later edits to the sources change nothing."""
-        self._tuner, self._target, self._turn = tuner, tuner.machine.target, threading.Lock()
-        self.winners, self.size = winners, _varying_size([each.problem for each in winners])
+    def __init__(self, tuner: Tuner, winners: Sequence[Winner], size: Size | None = None) -> None:
+        """Compiles everything now, so that later edits to the sources change nothing.
+
+        It serves every value of `size`, by default of the one in which the winners differ.
+        """
+        self._tuner, self._target = tuner, tuner.machine.target
+        self.op, self.settings = tuner.op, tuner.settings
+        self.winners, self.problems = winners, [each.problem for each in winners]
+        self.size = size or _varying_size(self.problems)
         self._verified = [
-            replace(self._compiled(each.instance, each.problem), won=each.problem, pdl=each.pdl)
+            replace(
+                self._compiled(each.instance, each.problem),
+                won=self._value(each.problem),
+                pdl=each.pdl,
+            )
             for each in winners
         ]
         if self.size:
-            self._fill_reserve([self._value(each.problem) for each in winners])
+            self._fill_reserve([self._value(each) for each in self.problems])
 
     def at(self, value: int) -> Problem:
         assert self.size
-        return self.winners[0].problem.replaced(**{self.size.name: value})
+        return self.problems[0].replaced(**{self.size.name: value})
 
     def choose(self, problem: Problem) -> tuple[Plan, Mapping[Kernel, Binary]]:
-        with self._turn:
-            if not self._serving(problem):  # as where a kernel is compiled for the very size
-                with closing(self._tuner):
+        if not (found := self._best(problem)):  # as where a kernel is compiled for the very size
+            with _CHECKING, closing(self._tuner):
+                if not self._best(problem):
                     self._verify(self._candidates(problem, []), problem)
-            serving = self._serving(problem)
-        if not serving:
-            raise UsageError(f"no instance of {self._tuner.op.name} passes on {problem.label}")
-        chosen = min(serving, key=lambda each: self._distance(each, problem))
-        if self._distance(chosen, problem) > _NEAR:
-            chosen = min([chosen, *serving], key=lambda each: self._cost(each.instance, problem))
-        plan = chosen.instance.planned(problem, self._target)
+            found = self._best(problem)
+        if not found:
+            raise UsageError(f"no instance of {self.op.name} passes on {problem.label}")
+        chosen, plan = found
         plan = compilers.fitted(plan, chosen.binaries.__getitem__, self._target)
-        return plan.overlapping(self._tuner.settings.pdl or chosen.pdl), chosen.binaries
+        return plan.overlapping(self.settings.pdl or chosen.pdl), chosen.binaries
+
+    def _best(self, problem: Problem) -> tuple[_Verified, Plan] | None:
+        value, far = self._value(problem), []
+        for verified, plan in self._serving(problem):
+            if distance(value, verified.won) <= NEAR:
+                return verified, plan
+            far.append((verified, plan))
+        return min(far, key=lambda each: self._cost(each[0].instance, problem), default=None)
 
     def _fill_reserve(self, tuned: Sequence[int]) -> None:
         """Ranks instances beside the largest size and far past it; checks beside the smallest."""
@@ -78,7 +93,7 @@ class Dispatch:
         general = [problem for problem, _ in probes + far]
         for probe, small in probes + far:
             candidates = self._candidates(probe, general)
-            costs = [self._cost(each.instance, probe) for each in self._serving(probe)]
+            costs = [self._cost(each.instance, probe) for each, _ in self._serving(probe)]
             if candidates and min(costs, default=math.inf) > 2 * self._cost(candidates[0], probe):
                 alike = [
                     i for i in candidates if self._kernels(i, small) == self._kernels(i, probe)
@@ -92,7 +107,7 @@ class Dispatch:
 
     def _candidates(self, problem: Problem, others: Sequence[Problem]) -> list[Instance[Any]]:
         """Those that support it: within the filters first, then general ones, then the fastest."""
-        op, settings = self._tuner.op, self._tuner.settings
+        op, settings = self.op, self.settings
         offered = sorted(
             op.offered(problem, self._target), key=lambda i: not passes_filters(i, settings)
         )
@@ -105,7 +120,7 @@ class Dispatch:
         supporting = (i for i in dict.fromkeys(known) if self._kernels(i, problem) is not None)
 
         def rank(instance: Instance[Any]) -> tuple[bool, int, float]:
-            is_filtered = not passes_filters(instance, self._tuner.settings)
+            is_filtered = not passes_filters(instance, settings)
             refused = sum(self._kernels(instance, other) is None for other in others)
             return is_filtered, refused, self._cost(instance, problem)
 
@@ -114,7 +129,7 @@ class Dispatch:
     def _verify(self, candidates: Sequence[Instance[Any]], problem: Problem) -> None:
         """Adds the first that passes."""
         for instance in candidates[:_MOST_CHECKS]:
-            (result,) = self._tuner.check(problem, [instance.name]).instances
+            (result,) = self._tuner.check(problem, [instance.name], baselines=False).instances
             if result.status is Status.OK:
                 self._verified.append(self._compiled(instance, problem))
                 return
@@ -129,9 +144,16 @@ class Dispatch:
             binaries[kernel] = binary
         return _Verified(instance, binaries)
 
-    def _serving(self, problem: Problem) -> list[_Verified]:
-        needs = ((each, self._kernels(each.instance, problem)) for each in self._verified)
-        return [each for each, used in needs if used is not None and used <= each.binaries.keys()]
+    def _serving(self, problem: Problem) -> Iterator[tuple[_Verified, Plan]]:
+        """The nearest winner first. Planning is slow, so each waits until it is asked for."""
+        value = self._value(problem)
+        for verified in sorted(self._verified, key=lambda each: distance(value, each.won)):
+            try:
+                plan = verified.instance.planned(problem, self._target)
+            except InstanceError:
+                continue
+            if all(kernel in verified.binaries for kernel in plan.kernels):
+                yield verified, plan
 
     def _kernels(self, instance: Instance[Any], problem: Problem) -> set[Kernel] | None:
         with suppress(InstanceError):
@@ -141,13 +163,13 @@ class Dispatch:
     def _cost(self, instance: Instance[Any], problem: Problem) -> float:
         return instance.estimate(problem, self._target) or 1.0
 
-    def _distance(self, verified: _Verified, problem: Problem) -> float:
-        if not verified.won:
-            return math.inf
-        return abs(math.log((self._value(problem) + 0.5) / (self._value(verified.won) + 0.5)))
-
     def _value(self, problem: Problem) -> int:
         return problem.values()[self.size.name] if self.size else 0
+
+
+def distance(value: int, tuned: int | None) -> float:
+    """Between two values of a size, in ratio."""
+    return math.inf if tuned is None else abs(math.log((value + 0.5) / (tuned + 0.5)))
 
 
 def _varying_size(problems: Sequence[Problem]) -> Size | None:

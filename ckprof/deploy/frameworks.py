@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -39,6 +39,10 @@ class Framework(ABC):
     @abstractmethod
     def stream(self, device: int) -> int: ...
 
+    @abstractmethod
+    def mark_changed(self, array: Any) -> None:
+        """So that autograd refuses to use a value that a kernel has overwritten."""
+
 
 class _Torch(Framework):
     def __init__(self) -> None:
@@ -60,6 +64,9 @@ class _Torch(Framework):
     def stream(self, device: int) -> int:
         """As Triton asks for it: torch.cuda.current_stream takes as long as the launch."""
         return 0 if device == HOST else int(self._torch._C._cuda_getCurrentRawStream(device))
+
+    def mark_changed(self, array: Any) -> None:
+        self._torch.autograd.graph.increment_version(array)
 
 
 class _NumPy(Framework):
@@ -88,6 +95,9 @@ class _NumPy(Framework):
     def stream(self, device: int) -> int:
         return 0
 
+    def mark_changed(self, array: Any) -> None:
+        """Nothing keeps count."""
+
 
 class _CuPy(_NumPy):
     address = attrgetter("data.ptr")
@@ -113,6 +123,22 @@ class _CuPy(_NumPy):
 
 _KNOWN = (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy), ("numpy", "ndarray", _NumPy))
 _opened: dict[str, Framework] = {}
+
+
+def needs_dispatcher(arrays: Sequence[Any]) -> bool:
+    """Whether PyTorch has to see a call: to trace it, or for a gradient. That is slow."""
+    torch = sys.modules.get("torch")
+    if torch is None or not arrays or not isinstance(arrays[0], torch.Tensor):
+        return False
+    if torch.compiler.is_compiling():
+        return True
+    if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+        return True
+    plain, has_autograd = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled()
+    for array in arrays:  # noqa: SIM110 (a generator would take twice as long)
+        if type(array) not in plain or (has_autograd and array.requires_grad):
+            return True
+    return False
 
 
 def framework_of(array: object) -> Framework:

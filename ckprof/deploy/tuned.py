@@ -1,34 +1,22 @@
 """`Tuned`: winners as a function of the caller's arrays."""
 
-import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property, lru_cache
-from operator import itemgetter
-from typing import Any, NamedTuple
+import pickle
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from copy import deepcopy
+from typing import Any
 
-from ckprof.backends import open_backend
-from ckprof.backends.base import Backend
-from ckprof.core.errors import CkprofError, InstanceError, UsageError
-from ckprof.core.op import Op
-from ckprof.core.plan import Call, scratch_bytes
-from ckprof.core.problem import Problem
+import cloudpickle
+
+from ckprof import ops
+from ckprof.core.errors import UsageError
 from ckprof.core.settings import Settings
-from ckprof.core.tensor import Tensor
+from ckprof.deploy.caller import Caller
 from ckprof.deploy.dispatch import Dispatch
-from ckprof.deploy.frameworks import HOST, Layout, framework_of
-
-_ALIGNMENT = 16  # bytes; no kernel's access is wider
-_KEPT_CALLS, _KEPT_PLACES = 4096, 256
-_WORKSPACE = "the workspace"  # which holds all the scratch tensors
-
-
-class _Call(NamedTuple):
-    """What is settled by the arrays' layouts. Allocated arrays follow the given ones."""
-
-    allocators: Sequence[Callable[[], Any]]  # of missing outputs and the workspace
-    places: Callable[..., Mapping[str, int]]  # checks their addresses, and names them
-    run: Call
-    outputs: Callable[[Sequence[Any]], Any]
+from ckprof.deploy.frameworks import needs_dispatcher
+from ckprof.deploy.tuner import Tuner
+from ckprof.store.record_file import parse_record
 
 
 class Tuned:
@@ -37,134 +25,57 @@ class Tuned:
     It runs on the caller's current stream, and gives the output, or a tuple of several.
     """
 
-    def __init__(self, op: Op[Any], dispatch: Dispatch, settings: Settings) -> None:
-        self._op, self._dispatch, self._settings = op, dispatch, settings
-        self._device = HOST if settings.backend == "emulator" else settings.device
-        tensors = sorted(dispatch.winners[0].problem.tensors(), key=lambda t: not t.is_read)
-        self._names = tuple(tensor.name for tensor in tensors)
-        self._inputs = {tensor.name for tensor in tensors if tensor.is_read}
-        self._calls: dict[Hashable, _Call] = {}
-
-    @cached_property
-    def _backend(self) -> Backend:
-        """Not before the first call: a process that has started the driver cannot fork."""
-        return open_backend(self._settings)
+    def __init__(self, dispatch: Dispatch, bound: Mapping[str, Any] | None = None) -> None:
+        self._dispatch, self._bound = dispatch, dict(bound or {})
+        self._caller = Caller(dispatch, self._bound)
 
     @property
     def winners(self) -> dict[str, str]:
         """By the label of each measured problem, its instance's name."""
         return {winner.problem.label: winner.instance.name for winner in self._dispatch.winners}
 
-    def __deepcopy__(self, _: object) -> "Tuned":
-        """For a module that holds one: it has no state to copy."""
-        return self
+    def __call__(self, *ordered: Any, **named: Any) -> Any:
+        caller = self._caller
+        if self._bound:
+            ordered, named = (), caller.signature.by_name(ordered, named, self._bound)
+        if needs_dispatcher([*ordered, *named.values()]):
+            from ckprof.deploy import custom_op
+
+            return custom_op.call(caller.handle, caller.signature, ordered, named)
+        return caller.call(ordered, named)
+
+    def bind(self, **arrays: Any) -> "Tuned":
+        """The function of the other inputs. A sparse weight is compressed now, and never again."""
+        signature = self._caller.signature
+        fixed = [name for name in signature.inputs if name not in signature.changed]
+        if not arrays.keys() <= set(fixed):
+            raise UsageError(f"bind takes some of {', '.join(fixed)}, not {', '.join(arrays)}")
+        return Tuned(self._dispatch, self._bound | arrays)
 
     def __repr__(self) -> str:
-        return f"<{self._op.name}({', '.join(self._names)}): {self.winners}>"
+        names = (name for name in self._caller.signature.names if name not in self._bound)
+        return f"<{self._dispatch.op.name}({', '.join(names)}): {self.winners}>"
 
-    def __call__(self, *ordered: Any, **named: Any) -> Any:
-        arrays = [*ordered, *named.values()]
-        try:
-            framework = framework_of(arrays[0])
-            key = framework, *named, *map(framework.key, arrays)
-        except (AttributeError, IndexError, TypeError, RuntimeError):
-            key = ()  # `_admit` says what is wrong
-        allocators, places, run, outputs = self._calls.get(key) or self._admit(key, ordered, named)
-        for allocate in allocators:
-            arrays.append(allocate())
-        addresses, stream = places(*map(framework.address, arrays)), framework.stream(self._device)
-        try:
-            run(addresses, stream)
-        except InstanceError as error:
-            raise CkprofError(f"{self._op.name}: {error}") from None
-        return outputs(arrays)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Tuned":
+        """For a module that holds one. Bound arrays are all of its state."""
+        return Tuned(self._dispatch, deepcopy(self._bound, memo)) if self._bound else self
 
-    def _admit(self, key: Hashable, ordered: Sequence[Any], named: Mapping[str, Any]) -> _Call:
-        arrays = dict(zip(self._names, ordered, strict=False), **named)
-        takes = ", ".join(self._names)
-        if len(arrays) != len(ordered) + len(named) or not arrays:
-            raise UsageError(f"{self._op.name} takes each of {takes} once")
-        if not self._inputs <= arrays.keys() <= set(self._names):
-            raise UsageError(f"{self._op.name} takes {takes}, not {', '.join(arrays)}")
-        framework, *others = set(map(framework_of, arrays.values()))
-        if others:
-            raise UsageError("the arrays must all be of one library")
-        layouts = {name: framework.layout(array) for name, array in arrays.items()}
-        problem = self._problem_for(layouts)
-        tensors = problem.tensors()
-        for tensor in tensors:
-            if tensor.name in layouts:
-                _check_layout(tensor, layouts[tensor.name], self._device)
-        plan, binaries = self._dispatch.choose(problem)
-        try:
-            executable = self._backend.bind(plan, tensors, binaries.__getitem__)
-        except InstanceError as error:
-            raise CkprofError(f"{self._op.name} cannot be loaded: {error}") from None
-        offsets, workspace_bytes = plan.workspace
-        missing = [tensor for tensor in tensors if tensor.name not in arrays]
-        if workspace_bytes:
-            missing.append(scratch_bytes(_WORKSPACE, workspace_bytes))
-        by_name = {tensor.name: tensor for tensor in tensors}
-        in_order = [*map(by_name.__getitem__, arrays), *missing]
-        call = _Call(
-            [framework.allocator(tensor, self._device) for tensor in missing],
-            lru_cache(_KEPT_PLACES)(_place_check(in_order, len(arrays), offsets)),
-            executable.whole,
-            itemgetter(*(in_order.index(tensor) for tensor in tensors if tensor.is_written)),
-        )
-        if len(self._calls) >= _KEPT_CALLS:
-            self._calls.clear()
-        self._calls[key] = call
-        return call
-
-    def _problem_for(self, layouts: Mapping[str, Layout]) -> Problem:
-        size = self._dispatch.size
-        if size and size.axis < len(shape := layouts[size.tensor].shape):
-            return self._dispatch.at(shape[size.axis])
-        return self._dispatch.winners[0].problem
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its winners' records, which loading judges as it does any stored ones."""
+        op, settings = self._dispatch.op, self._dispatch.settings
+        records = [winner.record.to_json() for winner in self._dispatch.winners if winner.record]
+        described = cloudpickle.dumps(op) if op.space else op.name
+        return _unpickled, (described, settings.changed(), records, self._bound)
 
 
-def _check_layout(tensor: Tensor, layout: Layout, device: int) -> None:
-    def place(number: int) -> str:
-        return "the host" if number == HOST else f"GPU {number}"
-
-    name, (dtype, shape, strides) = tensor.name, tensor.view
-    if layout.device != device:
-        raise UsageError(
-            f"{name} is on the wrong device: {place(layout.device)}, not {place(device)}"
-        )
-    if layout.dtype != dtype.numpy_name:
-        raise UsageError(f"{name} has the type {layout.dtype}, not {dtype.numpy_name}")
-    if layout.shape != shape:
-        raise UsageError(f"{name} has the shape {layout.shape}, not {shape}")
-    axes = zip(layout.shape, layout.strides, strides, strict=True)
-    if tensor.count and any(extent > 1 and given != wanted for extent, given, wanted in axes):
-        shown = ", ".join(f"{stride:g}" for stride in layout.strides)
-        raise UsageError(f"{name} has the strides ({shown}), not {strides}, in elements")
-
-
-def _place_check(
-    tensors: Sequence[Tensor], given: int, scratch: Mapping[str, int]
-) -> Callable[..., Mapping[str, int]]:
-    names = [tensor.name for tensor in tensors]
-    skews = [(t.name, t.offset * t.dtype.size % _ALIGNMENT) for t in tensors if t.count]
-    pairs = [
-        (one.name, one.span_bytes, other.name, other.span_bytes)
-        for one, other in itertools.permutations(tensors[:given], 2)
-        if one.is_written and one.count and other.count
-    ]
-
-    def check(*addresses: int) -> Mapping[str, int]:
-        at = dict(zip(names, addresses, strict=True))
-        for name, skew in skews:
-            if at[name] % _ALIGNMENT != skew:
-                raise UsageError(
-                    f"{name} has the wrong alignment: it starts {at[name] % _ALIGNMENT} bytes "
-                    f"past a multiple of {_ALIGNMENT}, not {skew}"
-                )
-        for one, span, other, other_span in pairs:
-            if -other_span < at[other] - at[one] < span:
-                raise UsageError(f"{one} overlaps {other}")
-        return at | {name: at[_WORKSPACE] + offset for name, offset in scratch.items()}
-
-    return check
+def _unpickled(
+    described: str | bytes,
+    settings: Mapping[str, Any],
+    records: Sequence[str],
+    bound: Mapping[str, Any],
+) -> Tuned:
+    """Pickles name this function, so it keeps its place and its arguments."""
+    op = ops.find(described) if isinstance(described, str) else pickle.loads(described)
+    with closing(Tuner(op, Settings.make(**settings), warnings.warn)) as tuner:
+        winners = [tuner.stored([parse_record(line)], tuner.machine) for line in records]
+        return Tuned(Dispatch(tuner, winners), bound)

@@ -1,7 +1,7 @@
 """An op's winners: remembered, tuned now, or stored and checked again."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +29,7 @@ class Winner:
     emulated: bool = False  # as it is today, it has passed on the emulator alone
     pdl: bool = False  # it was timed with its launches overlapping
     warnings: tuple[str, ...] = ()
+    record: Record | None = None  # that it won, without the other instances
 
     @classmethod
     def of(cls, op: Op[Any], record: Record, result: Result) -> "Winner":
@@ -36,7 +37,8 @@ class Winner:
         assert instance
         emulated, pdl = record.backend == "emulator", record.settings["pdl"] is True
         warnings = tuple(record.warnings_of([result]))
-        return cls(problem, instance, result.time_us, emulated, pdl, warnings)
+        alone = replace(record, instances=(result,))
+        return cls(problem, instance, result.time_us, emulated, pdl, warnings, alone)
 
     def heed_warnings(self, op: Op[Any], settings: Settings, notify: Callable[[str], None]) -> None:
         for warning in self.warnings:
@@ -46,9 +48,15 @@ class Winner:
 
 
 class Tuner:
-    def __init__(self, op: Op[Any], settings: Settings, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        op: Op[Any],
+        settings: Settings,
+        notify: Callable[[str], None],
+        profiler: Profiler | None = None,
+    ) -> None:
         self.op, self.settings, self.notify = op, settings, notify
-        self.profiler = Profiler()
+        self.profiler = profiler or Profiler()
         sources.forget_edited_files()
 
     @property
@@ -82,10 +90,26 @@ class Tuner:
         """From one problem's records, oldest first, for `machine`."""
         return Winner.of(self.op, *self._standing(records, machine, runners_up=True))
 
-    def check(self, problem: Problem, names: Sequence[str]) -> Record:
+    def each_stored(self, problems: Iterable[Sequence[Record]], *, may_lack: bool) -> list[Winner]:
+        """From each problem's records. Under `may_lack`, all but one may be left with no winner."""
+        winners, unusable = [], []
+        for records in problems:
+            try:
+                winners.append(self.stored(records, self.machine))
+            except Unusable as error:
+                unusable.append(error)
+        if unusable and not (winners and may_lack):
+            raise unusable[0]
+        for complaint in unusable:
+            self.notify(f"left out: {complaint}")
+        return winners
+
+    def check(self, problem: Problem, names: Sequence[str], *, baselines: bool = True) -> Record:
         """A current record of just these instances."""
         unfiltered = replace(self.settings, instance_index=-1, where=(), sample=None, budget=None)
-        settings = replace(unfiltered, instance=tuple(names))
+        settings = replace(
+            unfiltered, instance=tuple(names), baselines=baselines and unfiltered.baselines
+        )
         record = self._remembered(problem, settings)
         if not record or current(self.op, record, self.machine) != set(names):
             record = self._run(problem, settings).record

@@ -4,17 +4,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 from ckprof.core.errors import InstanceError, Status, UsageError
-from ckprof.core.op import Baseline, Variant
+from ckprof.core.op import Baseline, Formula, Variant
 from ckprof.core.plan import HostCall, Plan
 from ckprof.core.problem import P, Problem
 from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
-
-# (problem, the torch module, inputs by name) -> outputs by name; spare ones are ignored.
-Formula: TypeAlias = Callable[[P, Any, Mapping[str, Any]], Mapping[str, Any]]
 
 
 def torch_baselines(formula: Formula[P]) -> tuple[Baseline[P], ...]:

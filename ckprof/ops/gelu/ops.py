@@ -24,7 +24,16 @@ def _in_torch(problem: Gelu, torch: Any, inputs: Mapping[str, Any]) -> dict[str,
 _BASELINES = (COPY, *torch_baselines(_in_torch))
 
 OPS = (
-    Op("gelu", "--shape 49152,3072 --dtype bf16", Gelu, INSTANCES, _BUILTIN, _BASELINES),
+    Op(
+        "gelu",
+        "--shape 49152,3072 --dtype bf16",
+        Gelu,
+        INSTANCES,
+        _BUILTIN,
+        _BASELINES,
+        formula=_in_torch,
+        has_gradient=True,
+    ),
     Op(
         "gelu-backward",
         "--n 100000001 --offset dy=1",

@@ -13,23 +13,33 @@ _BUILTIN = tuple({"m": m, "n": n} for m, n in _SIZES)
 
 def _in_torch(problem: Layernorm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     s = inputs["x"] + inputs["residual"] if problem.residual else inputs["x"]
-    gamma, beta, width = inputs["gamma"], inputs["beta"], (problem.n,)
+    gamma, beta, width = inputs["gamma"], inputs["beta"], s.shape[1:]
     if problem.rms:
         inv_std = torch.rsqrt(s.float().square().mean(1) + problem.epsilon)
-        y, mean = (
-            s * inv_std[:, None] * gamma + beta,
-            torch.zeros_like(inv_std) if problem.stats else None,
-        )
+        y = s * inv_std[:, None] * gamma + beta
+        mean = torch.zeros_like(inv_std) if problem.stats else None
     elif problem.weight_dtype or problem.out_dtype:
         wide = s.float(), width, gamma.float(), beta.float()
         y, mean, inv_std = torch.native_layer_norm(*wide, problem.epsilon)
     else:
         y, mean, inv_std = torch.native_layer_norm(s, width, gamma, beta, problem.epsilon)
+    if problem.stats and s.requires_grad and not problem.rms:  # PyTorch's own have no gradient
+        variance, mean = torch.var_mean(s.float(), 1, correction=0)
+        inv_std = torch.rsqrt(variance + problem.epsilon)
     return {"y": y, "s": s, "mean": mean, "inv_std": inv_std}
 
 
 _BASELINES = (COPY, *torch_baselines(_in_torch))
 
 OPS = (
-    Op("layernorm", "--m 32768 --n 4096 --dtype bf16", Layernorm, INSTANCES, _BUILTIN, _BASELINES),
+    Op(
+        "layernorm",
+        "--m 32768 --n 4096 --dtype bf16",
+        Layernorm,
+        INSTANCES,
+        _BUILTIN,
+        _BASELINES,
+        formula=_in_torch,
+        has_gradient=True,
+    ),
 )

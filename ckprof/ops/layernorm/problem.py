@@ -62,6 +62,9 @@ class Layernorm(Problem):
             tensors += [of_rows("mean", trivial=self.rms), of_rows("inv_std")]
         return tensors
 
+    def row_stride_field(self, tensor: str) -> str | None:
+        return "row_stride" if tensor in ("x", "residual", "y", "s") else None
+
     def reference(self, sample: Sample) -> Iterator[Chunk]:
         gamma, beta = (sample.inputs[name].astype(np.float64) for name in ("gamma", "beta"))
         factor = (8 + min(self.n, 256) / 2) * U

@@ -1,6 +1,7 @@
 from typing import Any
 
 from ckprof.core.op import Generator, Op
+from ckprof.ops.matmul.baselines import pytorch
 from ckprof.ops.matmul.baselines.composite import GATED_BASELINES, GROUPED_BASELINES
 from ckprof.ops.matmul.baselines.variants import BASELINES, SPARSE_BASELINES
 from ckprof.ops.matmul.mma import instance as mma
@@ -35,7 +36,17 @@ _EXPERTS = ({"m": 512}, {"m": 32768}, {"m": 32768, "n": 2048, "k": 768})
 
 
 def _dense(name: str, example: str, problem: type[Gemm]) -> Op[Any]:
-    return Op(name, example, problem, _INSTANCES, _BERT, BASELINES, generator=_GENERATOR)
+    return Op(
+        name,
+        example,
+        problem,
+        _INSTANCES,
+        _BERT,
+        BASELINES,
+        generator=_GENERATOR,
+        formula=pytorch.dense,
+        has_gradient=True,
+    )
 
 
 OPS = (
@@ -49,6 +60,8 @@ OPS = (
         _MLPS,
         GATED_BASELINES,
         generator=_GENERATOR,
+        formula=pytorch.gated,
+        has_gradient=True,
     ),
     Op[Any](
         "grouped-gemm",
@@ -58,6 +71,7 @@ OPS = (
         _EXPERTS,
         GROUPED_BASELINES,
         generator=_GENERATOR,
+        formula=pytorch.grouped,
     ),
     Op[Any](
         "spmm",

@@ -1,21 +1,20 @@
 """What gated and grouped products are measured against."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ckprof.core.errors import InstanceError, Status
 from ckprof.core.op import Baseline, Variant
 from ckprof.core.plan import KernelLaunch, Plan, Pointer, ceil_div
 from ckprof.core.target import Target
 from ckprof.core.tensor import Role, Tensor
 from ckprof.ops.matmul.activations import Activation
+from ckprof.ops.matmul.baselines import pytorch
 from ckprof.ops.matmul.baselines.variants import cublaslt_variants
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.gated import GemmGated
-from ckprof.ops.matmul.problems.grouped import GroupedGemm
 from ckprof.ops.matmul.problems.reference import UNFUSED
 from ckprof.ops.matmul.product import Matrix
 from ckprof.ops.pytorch import torch_variants
@@ -51,16 +50,11 @@ def _product_alone(problem: GemmGated, target: Target) -> Sequence[Variant]:
     return [replace(each, problem=wide) for each in cublaslt_variants(wide.product, target)]
 
 
-def _in_torch(problem: GroupedGemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    if problem.gated or problem.scale:
-        raise InstanceError(Status.UNSUPPORTED, "torch._grouped_mm has no gate and no scales")
-    return {"d": torch._grouped_mm(inputs["a"], inputs["b"].mT, offs=inputs["offsets"])}
-
-
 GATED_BASELINES: tuple[Baseline[Any], ...] = (
     Baseline("unfused", _unfused, bounds=lambda _: [UNFUSED]),
     Baseline("cublaslt", _product_alone, gain="the product alone"),
+    *pytorch.layer_baselines(pytorch.gated),
 )
 GROUPED_BASELINES: tuple[Baseline[Any], ...] = (
-    Baseline("torch", partial(torch_variants, _in_torch, False), asked_by="torch"),
+    Baseline("torch", partial(torch_variants, pytorch.grouped, False), asked_by="torch"),
 )

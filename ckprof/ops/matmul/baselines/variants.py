@@ -11,7 +11,7 @@ from ckprof.core.problem import STANDARD
 from ckprof.core.target import Target
 from ckprof.core.tensor import Role
 from ckprof.ops.matmul.activations import Activation
-from ckprof.ops.matmul.baselines import cublaslt, cusparselt
+from ckprof.ops.matmul.baselines import cublaslt, cusparselt, pytorch
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.reference import SHORT_SUMS, UNFUSED
 from ckprof.ops.matmul.product import Product
@@ -100,6 +100,7 @@ def epilogue_pass(p: Product) -> KernelLaunch:
 BASELINES = (
     Baseline("cublaslt", _fused, cublaslt.version),
     Baseline("unfused", _unfused, bounds=_unfused_bounds),
+    *pytorch.layer_baselines(pytorch.dense),
 )
 SPARSE_BASELINES = (
     Baseline("cusparselt", _cusparselt, cusparselt.version, _sparse_bounds),

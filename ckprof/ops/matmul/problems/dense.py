@@ -190,6 +190,9 @@ class Gemm(ProductProblem):
             p = replace(p, d=p.d._replace(tensor=replace(p.d.tensor, exact=True)))
         return p.flipped() if p.b.sparse else p
 
+    def row_stride_field(self, tensor: str) -> str | None:
+        return self._leading.get(tensor)
+
     def unread_inputs(self) -> Sequence[str]:
         return [name for name, read in (("c", self.beta), ("bias", self.bias)) if not read]
 

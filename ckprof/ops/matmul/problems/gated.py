@@ -63,6 +63,9 @@ class GemmGated(ProductProblem):
             activation=Activation(self.activation, fast_math=self.fast_math),
         )
 
+    def row_stride_field(self, tensor: str) -> str:
+        return f"ld{tensor[0]}"
+
     def reduced(self) -> Self:
         sizes: Any = self._emulated_sizes(self.m, self.n, self.k, 2)
         if not sizes:

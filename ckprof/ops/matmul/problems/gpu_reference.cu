@@ -25,7 +25,8 @@ DEVICE double gelu(double x) {
 }
 
 extern "C" __global__ void reference(const Operand a, const Operand b, const BIAS* bias, float* values, float* errors,
-                                     float* unfused_errors, int m, int n, int k, int is_gelu, int is_relu, const Numbers p) {
+                                     float* unfused_errors, float* eager_errors, int m, int n, int k, int is_gelu, int is_relu,
+                                     const Numbers p) {
   __shared__ double left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];
   const int down = ceil_div(m, TILE), across = ceil_div(n, TILE), y = threadIdx.x / SIDE, x = threadIdx.x % SIDE;
   const i64 batch = blockIdx.x / down / across, top = blockIdx.x % down * TILE, first = blockIdx.x / down % across * TILE;
@@ -56,6 +57,8 @@ extern "C" __global__ void reference(const Operand a, const Operand b, const BIA
     if (is_gelu) error += p.tanh_error * fabs(sum);
     values[at] = is_gelu ? gelu(sum) : is_relu && sum < 0 ? 0 : sum;
     errors[at] = error;
-    if (unfused_errors) unfused_errors[at] = error + p.slope * (p.roundoff * fabs(product) + p.smallest / 2);
+    const auto rounding = [&](double value) { return p.slope * (p.roundoff * fabs(value) + p.smallest / 2); };
+    if (unfused_errors) unfused_errors[at] = error + rounding(product);
+    if (eager_errors) eager_errors[at] = error + rounding(product) + 2 * rounding(sum);
   }
 }

@@ -15,6 +15,7 @@ from ckprof.ops.matmul.product import Product, view
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _TILE, _THREADS = 64, 256
+_BOUNDS = STANDARD, reference.UNFUSED, reference.EAGER
 _ROWS, _COLUMNS = 6, 1024  # of a spot check
 
 
@@ -39,7 +40,7 @@ def of(p: Product, sample: Sample) -> DeviceReference | None:
         *map(view, (p.a, p.b)),
         Pointer(p.bias.name if p.bias else None),
         Pointer(DeviceReference.VALUES),
-        *(Pointer(b if b in sample.bounds else None) for b in (STANDARD, reference.UNFUSED)),
+        *(Pointer(b if b in sample.bounds else None) for b in _BOUNDS),
         *(p.m, p.n, p.k, activation.name == "gelu", activation.name == "relu"),
         tuple(map(np.float64, numbers)),
     )

@@ -13,9 +13,10 @@ from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.product import SCALE_BLOCK, Matrix, Product
 from ckprof.ops.sparsity import patterns
 
-# The bounds of baselines that round the product before its bias is added; and of those that
-# cannot be told to move an fp8 sum out of the tensor cores.
-UNFUSED, SHORT_SUMS = "unfused", "short sums"
+# The bounds of baselines, and never of instances:
+UNFUSED = "unfused"  # rounds the product before its bias is added
+EAGER = "eager"  # rounds after each step, as PyTorch may: the product, the bias, the activation
+SHORT_SUMS = "short sums"  # cannot be told to move an fp8 sum out of the tensor cores
 
 
 def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
@@ -43,6 +44,13 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
     bias = spread(p.bias) if p.bias else None
     activation, slope, factor = p.activation, p.activation.slope, sum_factor(p, sample.fill)
 
+    def rounding(x: Array) -> Array:
+        """What it costs the output that `x` is stored in its type."""
+        error: Array = np.abs(x)
+        error *= p.out_dtype.roundoff * slope
+        error += p.out_dtype.smallest_subnormal / 2 * slope
+        return error
+
     def chunk(batch: int, rows: slice) -> list[Expected]:
         # In place where it can be: these passes cost more than the product itself.
         left = _factors(p.a, a[batch, rows])
@@ -57,13 +65,13 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
             x += addend
             error += np.abs(addend)
         extras = {}  # what other bounds add to the standard one
-        if UNFUSED in sample.bounds:
-            early = extras[UNFUSED] = np.abs(x)
-            early *= p.out_dtype.roundoff * slope
-            early += p.out_dtype.smallest_subnormal / 2 * slope
+        for bound in sample.bounds & {UNFUSED, EAGER}:
+            extras[bound] = rounding(x)
         if bias is not None:
             x += piece(bias, batch, rows)
             error += np.abs(piece(bias, batch, rows))
+        if EAGER in extras:
+            extras[EAGER] += 2 * rounding(x)
         scaled_norms = _norms(left, "mk,mk->m")[:, None] * np.abs(alpha) * slope
         error *= (8 if p.scales else 4) * U * slope
         error += scaled_norms * (factor * b_norms[batch])

@@ -1,0 +1,81 @@
+"""One layer's problem, tuned for its token counts, and where ckprof's kernel beats PyTorch's."""
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ckprof.core.record import Result, fastest
+from ckprof.deploy.dispatch import NEAR, Dispatch, Size, distance
+from ckprof.deploy.tuned import Tuned
+from ckprof.deploy.tuner import Tuner, Winner
+
+_LEAST_GAIN = 1.01
+_SATURATED = 4096  # tokens. The GPU is full from here on, and one count is like another.
+
+
+class Measure(NamedTuple):
+    """At one token count. A rival is None where it was not timed."""
+
+    tokens: int
+    winner: Winner
+    ours: Result
+    compiled: Result | None  # what runs if the nodes are left to Inductor
+    eager: Result | None  # what a replacement falls back on
+
+    @classmethod
+    def of(cls, winner: Winner) -> "Measure":
+        record, values = winner.record, winner.problem.values()
+        assert record
+        timed = {each.name: each for each in record.baselines if each.time_us}
+        # A sweep's records have the library that PyTorch calls, unless they asked for PyTorch.
+        library = timed.get("cublaslt" if values.get("activation") == "none" else "unfused")
+        eager = timed.get("torch", library)
+        compiled = fastest(filter(None, [timed.get("torch.compile"), eager]))
+        return cls(values["m"], winner, record.instances[0], compiled, eager)
+
+    def gain(self, rival: Result | None) -> float | None:
+        ours = self.ours.time_us
+        return rival.time_us / ours if rival and rival.time_us and ours else None
+
+    def beats(self, rival: Result | None) -> bool:
+        gain = self.gain(rival)
+        return not (rival and gain) or (gain > _LEAST_GAIN and not self.ours.ties_with(rival))
+
+
+class Choice:
+    def __init__(self, tuner: Tuner, winners: Sequence[Winner]) -> None:
+        self.op, self.problem = tuner.op, winners[0].problem
+        self.measures = sorted(map(Measure.of, winners), key=lambda each: each.tokens)
+        self._tuner, self._functions = tuner, dict[bool, Tuned]()
+
+    def tuned(self, tokens: int | None) -> Tuned:
+        """Made only where it is used. Serving other counts takes a reserve, which is checked."""
+        is_general = len(self.measures) > 1 or tokens != self.measures[0].tokens
+        if is_general not in self._functions:
+            rows = Size("m", self.problem.tensors()[0].name, 0) if is_general else None
+            winners = [each.winner for each in self.measures]
+            self._functions[is_general] = Tuned(Dispatch(self._tuner, winners, rows))
+        return self._functions[is_general]
+
+    def nearest(self, tokens: int) -> Measure | None:
+        """None where no measure says anything of so many tokens."""
+        measure = min(self.measures, key=lambda each: distance(tokens, each.tokens))
+        is_near = distance(min(tokens, _SATURATED), min(measure.tokens, _SATURATED)) <= NEAR
+        return measure if is_near or measure.winner.emulated else None
+
+    def replaces(self, tokens: int | None) -> bool:
+        """Whether to take the nodes from Inductor. None stands for a graph that takes any count."""
+        if tokens is not None:
+            measure = self.nearest(tokens)
+            return bool(measure and measure.beats(measure.compiled))
+        gains = []
+        for each in self.measures:
+            if gain := each.gain(each.compiled):
+                fallback = None if each.beats(each.eager) else each.gain(each.eager)
+                gains.append(gain / (fallback or 1))
+        return not gains or statistics.geometric_mean(gains) > _LEAST_GAIN
+
+    def runs(self, tokens: int) -> bool:
+        """Whether a replacement calls ckprof's kernel at this count, rather than PyTorch's."""
+        measure = self.nearest(tokens)
+        return bool(measure and measure.beats(measure.eager))

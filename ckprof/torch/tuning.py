@@ -1,0 +1,93 @@
+"""From a layer to its choice: tuned now, remembered in the cache, or taken from `results`."""
+
+import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from ckprof import ops
+from ckprof.core.errors import CkprofError
+from ckprof.core.problem import Problem
+from ckprof.core.record import Record
+from ckprof.deploy.tuner import Tuner, Winner
+from ckprof.profiler.events import Progress
+from ckprof.profiler.profiler import Profiler
+from ckprof.profiler.selection import check_settings
+from ckprof.reports.progress import ProgressLine
+from ckprof.reports.terminal import Terminal
+from ckprof.store.winners import records_for
+from ckprof.torch.choice import Choice
+from ckprof.torch.options import Options
+
+_ANY_COUNT = (8, 64, 512, 4096)  # no count from 2 up is further than a factor of 4 from these
+
+choices: dict[Hashable, Choice | str] = {}  # for all graphs; text says why there is none
+
+
+class Layer(NamedTuple):
+    op: str
+    problem: Problem  # at any m
+    tokens: int | None  # None in a graph that takes any count
+    device: int
+
+
+class Tuning:
+    """One graph's layers share a worker, and a line of progress."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._terminal = options, Terminal(stderr=True)
+        self._line, self._announced = ProgressLine(self._terminal), ""
+        self._profiler = Profiler(on_progress=self._show)
+        self._results = (
+            None if options.results is None else tuple(map(Record.to_json, options.results))
+        )
+
+    @contextmanager
+    def under_way(self) -> Iterator[None]:
+        with self._profiler, self._line.showing():
+            yield
+
+    def choice(self, layer: Layer) -> Choice | str:
+        options = self._options
+        own = _ANY_COUNT if layer.tokens is None else (layer.tokens,)
+        counts = options.tokens or (own if options.results is None else ())
+        settings = replace(options.settings, device=layer.device)
+        key = layer.op, layer.problem, counts, settings, self._results
+        if key not in choices:
+            op = ops.find(layer.op)
+            op = replace(op, baselines=tuple(b for b in op.baselines if b.asked_by == "torch"))
+            tuner = Tuner(op, settings, warnings.warn, self._profiler)
+            try:
+                check_settings(op, settings)
+                winners = self._winners(tuner, layer.problem, counts)
+                choices[key] = Choice(tuner, winners) if winners else "the results hold no record"
+            except CkprofError as error:
+                if settings.strict:
+                    raise
+                warnings.warn(f"a {layer.op} is left to PyTorch: {error}", stacklevel=1)
+                choices[key] = str(error)
+        return choices[key]
+
+    def _winners(self, tuner: Tuner, problem: Problem, counts: tuple[int, ...]) -> list[Winner]:
+        winners = []
+        if self._options.results is None:
+            for each in (problem.replaced(m=count) for count in counts):
+                self._line.prefix = f"ckprof: tuning {tuner.op.name} {each.label}: "
+                winners.append(tuner.tuned(each))
+        else:
+            axes = {name: [value] for name, value in problem.values().items() if name != "m"}
+            stored = records_for(
+                tuner.op, axes | ({"m": counts} if counts else {}), self._options.results
+            )
+            winners = tuner.each_stored(stored.values(), may_lack=True)
+        self._line.prefix = f"ckprof: checking {tuner.op.name}: "
+        for winner in winners:
+            winner.heed_warnings(tuner.op, tuner.settings, tuner.notify)
+        return winners
+
+    def _show(self, event: Progress) -> None:
+        self._line.update(event)
+        if self._line.prefix != self._announced and not self._terminal.console.is_interactive:
+            self._announced = self._line.prefix
+            self._terminal.line(self._announced.removesuffix(": "))

@@ -1,0 +1,280 @@
+"""The `ckprof` backend of torch.compile."""
+
+import copy
+from dataclasses import replace
+from importlib import import_module
+from importlib.metadata import entry_points
+
+import pytest
+
+import ckprof
+from ckprof import UsageError
+from ckprof.deploy.caller import Caller
+from ckprof.deploy.tuner import Tuner
+
+torch = pytest.importorskip("torch", reason="needs the torch extra")
+
+import ckprof.torch  # noqa: E402
+
+F = torch.nn.functional
+QUICK = {"backend": "emulator", "edge_draws": False}
+INDUCTOR = import_module("torch._inductor").compile
+
+
+@pytest.fixture(autouse=True)
+def launched(monkeypatch):
+    """The problems that ckprof's kernels ran. Inductor takes seconds, so most tests go without."""
+    problems, call = [], Caller.call
+
+    def counted(caller, *arguments):
+        problems.append(f"{caller.op.name} {caller.signature.problem.label}")
+        return call(caller, *arguments)
+
+    monkeypatch.setattr(Caller, "call", counted)
+    monkeypatch.setattr(torch._inductor, "compile", lambda module, *_: module.forward)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield problems
+    torch.compiler.reset()
+    ckprof.torch.backend.reset()
+
+
+def compiled(function, dynamic=None, **options):
+    settings = {"fullgraph": True, "dynamic": dynamic, "options": QUICK | options}
+    return torch.compile(function, backend=ckprof.torch.backend, **settings)
+
+
+def draw(*shapes, dtype=torch.float32):
+    return [torch.randn(shape, dtype=dtype) / 2 for shape in shapes]
+
+
+def agrees(function, *inputs, **options):
+    tolerance = 1e-5 if inputs[0].dtype == torch.float32 else 4e-3
+    found, expected = (f(*copy.deepcopy(inputs)) for f in (compiled(function, **options), function))
+    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance, equal_nan=True)
+    return found
+
+
+def used_twice(x, w, b):
+    product = F.linear(x, w, b)
+    return F.gelu(product), product
+
+
+def changed_between(x, w, b):
+    product = F.linear(x, w, b)
+    x.zero_()
+    return F.relu(product) + x.sum()
+
+
+def changed_in_place(x, w, b):
+    product = F.linear(x, w, b)
+    product.mul_(-1)
+    return F.relu(product)
+
+
+@pytest.mark.parametrize(
+    ("function", "label"),
+    [
+        (lambda x, w, b: F.gelu(F.linear(x, w, b)), "NT bias activation=gelu-erf"),
+        (lambda x, w, b: F.gelu(x @ w.T + b, approximate="tanh"), "NT bias activation=gelu"),
+        (lambda x, w, b: F.relu(F.linear(x, w).view(6, 16), inplace=True), "NT activation=relu"),
+        (used_twice, "NT bias"),
+        (changed_between, "NT bias"),
+        (changed_in_place, "NT bias"),
+    ],
+)
+def test_linear_layers(launched, function, label):
+    agrees(function, *draw((2, 3, 8), (16, 8), 16))
+    assert launched == [f"gemm 6x16x8 fp32 {label}"]
+
+
+def test_addmm_keeps_alpha_and_beta():
+    a, b, bias = torch.ones(4, 16), torch.ones(16, 8), torch.full([8], 3.0)
+    assert (agrees(lambda *x: torch.addmm(*x, alpha=0.5, beta=2), bias, a, b) == 14).all()
+    assert (agrees(lambda *x: torch.addmm(*x, beta=0), bias * torch.nan, a, b) == 16).all()
+
+
+def test_strided_and_misaligned_inputs(launched):
+    function = compiled(lambda x, w: x @ w)
+    rows = function(torch.arange(32.0).view(2, 16)[:, :8], torch.ones(8, 4))
+    assert rows.tolist() == [[28] * 4, [156] * 4]
+    rows = function(torch.arange(17.0)[1:].view(2, 8), torch.ones(8, 4))
+    assert rows.tolist() == [[36] * 4, [100] * 4] and len(launched) == 2
+
+
+def fused_gate_up(x, both, _):
+    gate, up = F.linear(x, both).chunk(2, dim=-1)
+    return up * F.silu(gate)
+
+
+@pytest.mark.parametrize(
+    ("function", "n"),
+    [(lambda x, g, u: F.silu(F.linear(x, g)) * F.linear(x, u), 32), (fused_gate_up, 16)],
+)
+def test_gated_mlps(launched, function, n):
+    agrees(function, *draw((2, 3, 16), (32, 16), (32, 16), dtype=torch.float16))
+    assert launched == [f"gemm-gated 6x{n}x16 fp16 NT"]
+
+
+def pre_norm(x, residual, gamma, _):
+    total = x + residual
+    return F.rms_norm(total, [16], gamma), total
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, r, g, b: F.layer_norm(x + r, [16], g, b, 1e-12),
+        lambda x, r, g, b: F.layer_norm(x + r, [16]),
+        pre_norm,
+    ],
+)
+def test_add_and_norm(launched, function):
+    x, residual, *vectors = draw((2, 3, 16), (2, 3, 16), 16, 16)
+    agrees(function, x / 1000, residual / 1000, *vectors)  # where epsilon matters
+    assert len(launched) == 1
+
+
+def gate_in_place(x, w):
+    product = F.linear(x, w)
+    return F.silu(product, inplace=True) * product
+
+
+def norm_through_integers(x, w):
+    wide = (x + w).float()
+    return w[0] * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(torch.int8)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        gate_in_place,
+        norm_through_integers,
+        lambda x, w: F.linear(x[:, :0], w[:, :0], w[0]),
+        lambda x, w: F.layer_norm(torch.add(x, w, alpha=2), [16]),
+        lambda x, w: F.layer_norm(x + w, [16, 16]),
+        lambda x, w: F.layer_norm(x + w[0], [16]),
+        lambda x, w: F.linear(x, w[:1].expand(16, 16)),
+    ],
+)
+def test_near_misses_keep_their_meaning(function):
+    agrees(function, *draw((16, 16), (16, 16), dtype=torch.float16))
+
+
+def test_grouped_products(launched):
+    a, b = draw((32, 16), (4, 24, 16), dtype=torch.bfloat16)
+    offsets = torch.tensor([3, 3, 20, 32], dtype=torch.int32)
+    agrees(lambda a, b, ends: torch._grouped_mm(a, b.mT, offs=ends), a, b, offsets)
+    assert [label.split()[0] for label in launched] == ["grouped-gemm"]
+
+
+def test_a_hook_runs():
+    model, seen = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU()), []
+    model[0].register_forward_hook(lambda module, inputs, output: seen.append(output))
+    agrees(model, *draw((6, 8)))
+    torch.testing.assert_close(seen[0], seen[1])
+
+
+def test_autocast_and_training_are_left_to_inductor(launched, capsys):
+    model, (x,) = torch.nn.Linear(8, 16), draw((6, 8))
+    with torch.autocast("cpu"):
+        assert compiled(model)(x).dtype == torch.bfloat16
+    with torch.enable_grad():
+        compiled(model)(x).sum().backward()
+    assert model.bias.grad.tolist() == [6] * 16 and not launched
+    ckprof.torch.report()
+    assert "a graph that needs gradients" in capsys.readouterr().out
+
+
+def test_one_dynamic_graph_serves_every_count(launched):
+    model = torch.nn.Linear(12, 16)
+    function = compiled(model, dynamic=True, tokens=[8, 2048])
+    for m in 8, 2048, 333:
+        (x,) = draw((m, 12))
+        with torch._dynamo.config.patch(error_on_recompile=m != 8):
+            torch.testing.assert_close(function(x), model(x))
+    assert len(launched) == 3
+    assert [record.problem["m"] for record in ckprof.torch.records()] == [8, 2048]
+
+
+def timed(m, ours, eager, inductor):
+    """A record with planted times."""
+    layer = {"n": 16, "k": 12, "dtype": "fp32", "layout": "NT", "activation": "relu"}
+    record = ckprof.profile("gemm", m=m, **layer, sample=1, baselines=False, **QUICK)
+    (result,) = record.tested
+    times = {"torch": eager, "torch.compile": inductor}
+    rivals = tuple(replace(result, name=name, time_us=time) for name, time in times.items())
+    return replace(record, instances=(replace(result, time_us=ours),), baselines=rivals)
+
+
+def test_stored_records_decide_where_pytorchs_kernel_stays(launched, monkeypatch, tmp_path, capsys):
+    path = tmp_path / "records.jsonl"
+    records = timed(8, ours=4, eager=6, inductor=5), timed(64, ours=10, eager=10, inductor=10)
+    path.write_text("".join(f"{record.to_json()}\n" for record in records))
+    monkeypatch.delattr(Tuner, "tuned")
+    model = torch.nn.Sequential(torch.nn.Linear(12, 16, bias=False), torch.nn.ReLU())
+    for dynamic in False, True:
+        torch.compiler.reset()
+        for m, launches in (8, 1), (64, 0):
+            launched.clear()
+            agrees(model, *draw((m, 12)), results=path, dynamic=dynamic)
+            assert len(launched) == launches
+    ckprof.torch.report()
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert [row[-2:] for row in rows[1:]] == [["1.25x", "replaced"], ["kept", "PyTorch's"]]
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(Exception, match=r"no option 'token'; did you mean.*tokens") as error:
+        compiled(lambda x: x + 1, token=8)(torch.ones(1))
+    assert isinstance(error.value.inner_exception, UsageError)
+
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 64}
+
+
+def model_of(family, dtype, **sizes):
+    transformers = pytest.importorskip("transformers", reason="needs transformers")
+    config = transformers.AutoConfig.for_model(
+        family, **sizes, use_cache=False, initializer_range=0.2
+    )
+    return transformers.AutoModel.from_config(config, dtype=dtype).eval()
+
+
+def assert_as_close_as_eager(model, function, tokens):
+    truth = copy.deepcopy(model).float()(tokens)[0]
+    ours, eager = ((f(tokens)[0] - truth).norm() for f in (function, model))
+    assert ours <= 2 * eager
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "dynamic", "fused", "count"),
+    [
+        ("bert", torch.float16, False, "gemm 10x64x32 fp16 NT bias activation=gelu-erf", 17),
+        ("gpt2", torch.float16, False, "gemm 10x128x32 fp16 NN bias activation=gelu", 12),
+        ("llama", torch.bfloat16, True, "gemm-gated 10x64x32 bf16 NT", 16),
+    ],
+)
+def test_transformers_own_models(launched, monkeypatch, family, dtype, dynamic, fused, count):
+    if family == "llama":
+        monkeypatch.setattr(torch._inductor, "compile", INDUCTOR)
+    model = model_of(family, dtype, **SIZES, intermediate_size=64)
+    function = compiled(model, dynamic, tokens=10)
+    assert_as_close_as_eager(model, function, torch.randint(64, (2, 5)))
+    assert (launched.count(fused), len(launched)) == (2, count)
+
+
+def test_it_is_registered_by_name():
+    if "ckprof" not in {each.name for each in entry_points(group="torch_dynamo_backends")}:
+        pytest.skip("needs ckprof to be installed")
+    assert torch._dynamo.lookup_backend("ckprof") is ckprof.torch.backend
+
+
+@pytest.mark.gpu
+def test_a_model_in_cuda_graphs(monkeypatch):
+    monkeypatch.setattr(torch._inductor, "compile", INDUCTOR)
+    model = model_of("llama", torch.bfloat16, **SIZES, intermediate_size=64).cuda()
+    options = {"backend": "cuda", "sample": 2, "inductor": {"triton.cudagraphs": True}}
+    function = compiled(model, **options)
+    for _ in range(4):  # warm-up, recording, and replays
+        assert_as_close_as_eager(model, function, torch.randint(64, (2, 5), device="cuda"))
