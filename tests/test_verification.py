@@ -8,6 +8,7 @@ from planted import Move, move, naive_gemm, statuses
 
 from ckprof import ops
 from ckprof.core.errors import MachineError, UsageError
+from ckprof.core.op import Baseline
 from ckprof.core.settings import Settings
 from ckprof.ops.matmul.problems import reference
 from ckprof.profiler import profiler, workload
@@ -162,7 +163,8 @@ def with_gpu_reference(monkeypatch):
 )
 def test_the_gpus_reference_agrees_with_the_hosts(with_gpu_reference, flags):
     flags = {"m": 70, "n": 67, "k": 35, "instance": ["simt_32x32x16_t4x4"], **flags}
-    record = with_gpu_reference(ops.find("gemm"), **flags)
+    wider = Baseline("none", lambda *_: (), bounds=lambda _: [reference.UNFUSED, reference.EAGER])
+    record = with_gpu_reference(replace(ops.find("gemm"), baselines=(wider,)), **flags)
     assert record.gpu_reference[:2] == ("the main draw", "a second draw")
     assert record.tested and not record.failures
 
