@@ -2,6 +2,7 @@
 name: gated
 cases:
   - op: gemm-gated
+    require: {arch: sm_90a, speedup: {unfused: 1.0}}
     sizes:
       - {m: 512, n: 14336, k: 4096}  # Llama-3-8B
       - {m: 4096, n: 14336, k: 4096}

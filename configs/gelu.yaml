@@ -14,5 +14,16 @@ cases:
   - {<<: *aligned, op: gelu-backward}
   - {<<: *misaligned, op: gelu, offset: [0, 1, {x: 3}]}
   - {<<: *misaligned, op: gelu-backward, offset: [1, {dy: 1}, {dx: 1}]}
-  - &erf {op: gelu, tags: [erf], n: 67108864, dtype: bf16, approximate: none}
+  - &erf
+    op: gelu
+    tags: [erf]
+    n: 67108864
+    dtype: bf16
+    approximate: none
+    require: {arch: sm_90a, speedup: {copy: 0.98}}
   - {<<: *erf, op: gelu-backward}
+  - op: gemm-fastgelu
+    tags: [erf]
+    m: 49152
+    activation: gelu-erf
+    require: {arch: sm_90a, speedup: {unfused: 1.4}}

@@ -10,6 +10,16 @@ cases:
   - {op: gemm, m: 2056, n: 2568, k: 136, instance: wgmma_128x256_coop_c2x1_s4}
   - {op: gemm, m: 127, n: 3, k: 129, layout: TT, beta: 1, batch_count: 2}
   - {op: gemm, m: 136, n: 136, k: 100, layout: NT, dtype: tf32}
+  - {op: gemm, m: 133, n: 144, k: 400, dtype: e4m3, layout: NT, scale: [tensor, row, block]}
+  - {op: gemm-gated, m: 133, n: 136, k: 200, activation: [silu, gelu-erf]}
+  - op: grouped-gemm
+    groups: 9
+    m: 300
+    n: 136
+    k: 272
+    routing: skewed
+    sizes: [{gated: false}, {gated: true}, {dtype: e4m3, scale: block}]
+  - {op: quantize, m: 9, k: [300, 20000], scale: [row, block]}
   - {op: layernorm, m: 3, n: [777, 40001, 262144], stats: true, write_sum: true}
   - {op: gelu, n: 5001, offset: {x: 3}}
   - {op: gelu-backward, n: 5001, offset: {dy: 1}}

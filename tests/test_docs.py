@@ -1,10 +1,12 @@
 """The manual's commands and snippets run as written, on a sample of their instances."""
 
 import json
+import os
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -12,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import yaml
 
 import ckprof as api
 from ckprof.backends.cuda.driver import why_no_gpu
@@ -92,6 +95,20 @@ def test_snippets(checkout, monkeypatch, snippet):
     for name in "profile", "autotune":
         monkeypatch.setattr(api, name, partial(getattr(api, name), **flags))
     assert "ckprof" in runpy.run_path(str(Path("snippet.py").resolve()))
+
+
+def test_the_workflow_compares_each_night_with_the_last(checkout):
+    pytest.importorskip("matplotlib", reason="needs the report extra")
+    (text,) = (block for block in blocks("yaml") if "runs-on" in block)
+    steps = [step.get("run", "") for step in yaml.safe_load(text)["jobs"]["time"]["steps"]]
+    script = "\n".join(step for step in steps if "ckprof" in step)
+    script = script.replace("--backend cuda", "--param-mask 1 --sample 1 --no-time --no-edge-draws")
+    script = script.replace("ckprof", f"{shlex.quote(sys.executable)} -m ckprof")
+    environment = os.environ | {"GITHUB_STEP_SUMMARY": "summary.md", "PYTHONPATH": str(ROOT)}
+    for has_last in False, True:
+        subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=environment, check=True)
+        assert Path("summary.md").exists() == has_last
+        Path("nightly.jsonl").unlink()  # as a fresh checkout does
 
 
 def test_a_snippet_that_quotes_a_file_is_current():

@@ -83,3 +83,21 @@ def test_the_winner_takes_a_gpu(ckprof, tmp_path):
         assert done.status == 3 and "--from" in done.err
     else:
         assert done.status == 0 and "Verified" in (tmp_path / "gelu.cu").read_text()
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("op", "flags"),
+    [
+        ("gemm-gated", {"dtype": "fp16"}),
+        ("grouped-gemm", {"groups": 3, "dtype": "e4m3", "scale": "block"}),
+    ],
+)
+def test_composite_products_build(ckprof, tmp_path, op, flags):
+    file = tmp_path / "product.cu"
+    flags = {"m": 200, "n": 128, "k": 256, "instance": "wgmma_128x128_coop_c1x1_s4", **flags}
+    words = (f"--{name}={value}" for name, value in flags.items())
+    assert ckprof(f"export {op} --arch sm_90a -o", file, *words).status == 0
+    nvcc(file, "-DCKPROF_EXAMPLE", "-o", "product")
+    ran = subprocess.run([tmp_path / "product"], capture_output=True, text=True)
+    assert ("error: " in ran.stderr) if why_no_gpu() else ("checksum" in ran.stdout)

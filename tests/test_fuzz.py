@@ -3,6 +3,7 @@
 Single flags, sweeps and the fields of records are fuzzed beside their other tests.
 """
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_hipsparselt import theirs  # noqa: F401
+from test_model_config import DEEPSEEK
 
 from ckprof import UsageError
 from ckprof.store.record_file import read_records
@@ -87,3 +89,9 @@ def test_sizes_ranges_masks_and_filters(ckprof, line, data):
     words = data.draw(mangled(line.encode())).decode(errors="surrogateescape").split(" ")
     done = ckprof("list gemm", *words)
     assert done.status == 0 or (done.status == 2 and "rror: " in done.err)
+
+
+@settings(max_examples=200)
+@given(mangled(json.dumps(DEEPSEEK).encode()))
+def test_a_models_config(tmp_path, content):
+    reads_or_names_the_file(lambda path: read_sweeps([path], {}), tmp_path / "config.json", content)

@@ -89,6 +89,7 @@ def test_what_missing_keys_mean(layers, family, n):
 
 def test_gemma_leaves_out_defaults_under_text_config(layers):
     text = {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240}
+    text |= {"hidden_activation": None, "hidden_act": "gelu"}
     found = layers({"model_type": "gemma3", "text_config": text, "dtype": "float16"})
     assert shapes(found)["qkv"] == (4096, 2560)
     assert (found["gate_up"].problem.activation, found["down"].problem.dtype) == ("gelu", "fp16")

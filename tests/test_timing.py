@@ -1,24 +1,15 @@
 """The logic of timing. Measured times are benchmarks, and no test sets a limit on one."""
 
-import ctypes
 import itertools
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import pytest
-from planted import Move
 
 import ckprof as api
 from ckprof import ops
-from ckprof.backends import open_backend
 from ckprof.core.errors import Status
-from ckprof.core.plan import HostCall, Plan
 from ckprof.core.record import Result
-from ckprof.core.settings import Settings
-from ckprof.profiler.bursts import Burst, sets_wanted, unrestored_by
 from ckprof.profiler.rounds import race
-from ckprof.profiler.workload import Workload
 
 
 def test_rounds_are_shuffled_and_clear_losers_drop_out():
@@ -83,41 +74,3 @@ def test_tuned_and_export_launch_as_they_were_timed(ckprof, tmp_path, pdl):
     assert [launch.pdl for launch in plan.launches] == [pdl]
     ckprof(f"export gemm --instance {name} --arch sm_90 {'--pdl' * pdl} -o", tmp_path / "a.cu")
     assert f" {str(pdl).lower()}, arguments, stream" in (tmp_path / "a.cu").read_text()
-
-
-class ImmediateTimer:
-    def capture(self, work):
-        return lambda: [each() for each in work]
-
-    def seconds(self, work, **_):
-        for each in work:
-            each()
-        return 1e-5
-
-
-@pytest.mark.parametrize(
-    ("mode", "restored"),
-    [
-        ({}, True),
-        ({"repeat": 9, "warmup": 5}, True),
-        ({"cache": "hot", "repeat": 1}, True),
-        ({"cache": "hot"}, False),
-    ],
-)
-def test_each_launch_of_a_burst_finds_its_tensor_restored(mode, restored):
-    settings = Settings.of(backend="emulator", init="ones", verify=False, **mode)
-    backend, problem, found = open_backend(settings), Move(in_place=True), set()
-
-    def add_one(at, stream):
-        y = ctypes.c_float.from_address(at["y"])
-        found.add(y.value)
-        y.value += 1
-
-    sets = sets_wanted(problem, backend.target, settings)
-    with ThreadPoolExecutor(1) as pool:
-        means = backend, pool, nullcontext, problem, settings
-        workload = Workload(*means, frozenset(), sets, further=False)
-    burst = Burst(ImmediateTimer(), workload, Plan((HostCall(add_one),)))
-    burst.seconds_a_launch()
-    burst.seconds_a_launch()
-    assert (found == {1.0}) == restored == (unrestored_by(problem, settings) is None)

@@ -189,6 +189,21 @@ def test_it_pickles_as_its_winners(tmp_path, monkeypatch):
     assert copy.deepcopy(linear()).winners == linear().winners
 
 
+def test_quantize_feeds_a_scaled_product_at_any_count():
+    quantize = tuned("quantize", m=(4, 16), k=256, scale="block")
+    sizes = {"m": (4, 16), "n": 16, "k": 256}
+    product = tuned("gemm", **sizes, dtype="e4m3", layout="NT", scale="block", instance="simt*")
+    b, scale_b = torch.ones(16, 256, device=DEVICE), torch.tensor([[1.0, 2.0]], device=DEVICE)
+
+    def layer(x):
+        a, scale_a = quantize(x)
+        return product(a, b.to(a.dtype), scale_a, scale_b)
+
+    for m in 3, 7:
+        rows = torch.arange(m, dtype=torch.bfloat16, device=DEVICE)[:, None]
+        assert layer(rows.repeat(1, 256))[:, 0].tolist() == [384 * row for row in range(m)]
+
+
 def test_a_sparse_weight_is_compressed_once():
     spmm = tuned("spmm", m=64, n=(16, 32), k=64, instance="mma*")
     weight = torch.tensor([1, 0, 2, 0], dtype=torch.float16, device=DEVICE).repeat(64, 16)

@@ -12,7 +12,7 @@ from ckprof.reports.terminal import Terminal
 from ckprof.store.record_file import read_records
 
 
-@click.command("report", epilog="Example: ckprof report results/h100/bert.jsonl -o report.html")
+@click.command("report", epilog="Example: ckprof report results/h100/gemm.jsonl -o report.html")
 @click.argument("files", metavar="FILE.jsonl...", nargs=-1, required=True, type=FILE)
 @click.option(
     "--out",

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ckprof.compilers import cache, sources
+from ckprof.compilers import sources
 from ckprof.core.errors import CkprofError, Status
 from ckprof.core.instance import Instance
 from ckprof.core.op import Op
@@ -17,7 +17,7 @@ from ckprof.core.settings import Settings
 from ckprof.core.target import Machine
 from ckprof.core.task import Task
 from ckprof.profiler.profiler import Profiler
-from ckprof.store.record_file import parse_record
+from ckprof.store.remembered import remember, remembered
 from ckprof.store.winners import Unusable, current, ranking
 
 
@@ -68,11 +68,12 @@ class Tuner:
         self.profiler.close()
 
     def tuned(self, problem: Problem) -> Winner:
-        if remembered := self._remembered(problem, self.settings):
+        key = self._key(problem, self.settings)
+        if earlier := remembered(key):
             with suppress(Unusable):
-                record, best = self._standing([remembered], self.machine, runners_up=False)
-                if record is not remembered:
-                    self._remember(problem, self.settings, record)
+                record, best = self._standing([earlier], self.machine, runners_up=False)
+                if record is not earlier:
+                    remember(key, record)
                 return Winner.of(self.op, record, best)
         outcome = self._run(problem, self.settings)
         record = outcome.record
@@ -83,7 +84,7 @@ class Tuner:
         for complaint in outcome.complaints:
             self.notify(f"{outcome.task.label}: {complaint}")
         if not record.busy:
-            self._remember(problem, self.settings, record)
+            remember(key, record)
         return Winner.of(self.op, *ranking(self.op, [record], self.machine.target)[0])
 
     def stored(self, records: Sequence[Record], machine: Machine) -> Winner:
@@ -110,11 +111,12 @@ class Tuner:
         settings = replace(
             unfiltered, instance=tuple(names), baselines=baselines and unfiltered.baselines
         )
-        record = self._remembered(problem, settings)
+        key = self._key(problem, settings)
+        record = remembered(key)
         if not record or current(self.op, record, self.machine) != set(names):
             record = self._run(problem, settings).record
             if not record.failures and not (record.busy and len(names) > 1):
-                self._remember(problem, settings, record)
+                remember(key, record)
         return record
 
     def _standing(
@@ -146,11 +148,3 @@ class Tuner:
         space = self.op.space and self.op.space.axes  # a new value deserves a new tuning
         request = self.op.name, space, problem.lasting_values(), settings.winner_key()
         return "winner", self.machine.target.name, self.machine.target.arch, json.dumps(request)
-
-    def _remembered(self, problem: Problem, settings: Settings) -> Record | None:
-        with suppress(ValueError, KeyError):
-            return parse_record((cache.read(self._key(problem, settings)) or {})["record"].decode())
-        return None
-
-    def _remember(self, problem: Problem, settings: Settings, record: Record) -> None:
-        cache.write(self._key(problem, settings), {"record": record.to_json().encode()})

@@ -10,7 +10,6 @@ from typing import Any
 
 import triton
 
-from ckprof.compilers import cache
 from ckprof.compilers.triton import internals
 from ckprof.compilers.triton.internals import OUT_OF_RESOURCES, Function, extents_of, with_tensors
 from ckprof.core.errors import CkprofError, InstanceError, MachineError, Status, UsageError, suggest
@@ -20,7 +19,7 @@ from ckprof.core.space import name_of
 from ckprof.core.target import DEFAULT_ARCH
 from ckprof.store.code import code_digest
 from ckprof.store.fingerprint import checker_digest
-from ckprof.store.record_file import parse_record
+from ckprof.store.remembered import remember, remembered
 from ckprof.triton import tuning
 from ckprof.triton.call import CapturedCall, Check, plain
 from ckprof.triton.copies import Uncopyable
@@ -144,7 +143,7 @@ class Autotuner(internals.Autotuner):  # type: ignore[misc]
                 "sm_{}{}".format(*torch.cuda.get_device_capability()),
             )
         fingerprint = "triton winner", device, str(key), *self._fingerprint(by_name, grid)
-        if not (record := _remembered(fingerprint)):
+        if not (record := remembered(fingerprint)):
             if is_warmup:
                 return None
             if not on_host and torch.cuda.is_current_stream_capturing():
@@ -159,7 +158,7 @@ class Autotuner(internals.Autotuner):  # type: ignore[misc]
                 self._complain(key, f"Triton itself tunes it, with no check, as {error}")
                 return configs[0] if on_host else self._as_triton_would(configs, ordered, named)
             if record.tested and len(record.failures) < len(record.tested) and not record.busy:
-                cache.write(fingerprint, {"record": record.to_json().encode()})
+                remember(fingerprint, record)
         winner = by_name[self._judged(record)]
         self.records.append(record)
         return winner
@@ -249,9 +248,3 @@ def _by_name(configs: Sequence[Any]) -> dict[str, Any]:
         name = name_of(config.all_kwargs())
         named[f"{name} #{len(named)}" if name in named else name] = config
     return named
-
-
-def _remembered(fingerprint: Sequence[str]) -> Record | None:
-    with suppress(ValueError, KeyError):
-        return parse_record((cache.read(fingerprint) or {})["record"].decode())
-    return None

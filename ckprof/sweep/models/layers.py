@@ -24,7 +24,7 @@ _GEMMA = {
     "num_attention_heads": 8,
     "num_key_value_heads": 4,
     "head_dim": 256,
-    "hidden_activation": "gelu_pytorch_tanh",
+    "activation_function": "gelu_pytorch_tanh",  # which outranks a stale `hidden_act: gelu`
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "llama": {},
