@@ -26,7 +26,7 @@ from ckprof.store.record_file import read_records
 def command(files: tuple[Path, ...], out: Path) -> None:
     """Draw rooflines, ratios to the baseline, rankings and the effect of each parameter."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise MachineError("a report needs matplotlib: in ckprof's folder, pip install '.[report]'")
+        raise MachineError("a report needs matplotlib; pip install 'ckprof[report]'")
     from ckprof.reports import page
 
     err = Terminal(stderr=True)

@@ -32,7 +32,7 @@ def library(name: str) -> Any:
         bindings.get_property(0)  # the first call loads the library itself
     except (ImportError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
-        mend = "it needs a GPU and, in ckprof's folder, pip install '.[vendor]'"
+        mend = "it needs a GPU, and pip install 'ckprof[vendor]'"
         raise InstanceError(Status.UNSUPPORTED, f"{name} did not load ({cause}); {mend}") from None
     return bindings
 

@@ -58,9 +58,7 @@ class _Proposer:
         try:
             import optuna
         except ImportError:
-            raise MachineError(
-                "--budget needs Optuna: in ckprof's folder, pip install '.[search]'"
-            ) from None
+            raise MachineError("--budget needs Optuna; pip install 'ckprof[search]'") from None
         assert op.space
         self._op, self._problem, self._target = op, problem, target
         self._space: Space = narrowed(op.space, settings)

@@ -28,9 +28,7 @@ def on_cluster(work: Work, address: str, notify: Callable[[str], None]) -> Outco
     try:
         import distributed
     except ImportError:
-        raise MachineError(
-            "--scheduler needs Dask: in ckprof's folder, pip install '.[cluster]'"
-        ) from None
+        raise MachineError("--scheduler needs Dask; pip install 'ckprof[cluster]'") from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except ValueError as error:
