@@ -166,6 +166,12 @@ def test_any_other_op_raises_when_a_gradient_is_asked(compiled):
         y.sum().backward()
 
 
+def test_forward_mode_raises():
+    x, weight, bias = draw((3, 8), (16, 8), 16)
+    with pytest.raises(CkprofError, match="no forward-mode gradient"):
+        torch.func.jvp(lambda x: linear()(x, weight, bias), (x,), (x,))
+
+
 def test_autograd_notices_a_saved_tensor_that_a_kernel_overwrote():
     (weight,), (y, x) = draw(64, grad=True), draw(64, 64)
     loss = (weight * y).sum()

@@ -25,6 +25,8 @@ def call(
     for array in arrays.values():
         if not isinstance(array, torch.Tensor):
             raise UsageError(f"expected PyTorch tensors alone, not a {type(array).__name__}")
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise CkprofError("a tuned function has no forward-mode gradient")  # PyTorch drops it
     given = handle, ",".join(arrays), list(arrays.values())
     missing = [name for name in signature.changed if name not in arrays]
     wants_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in arrays.values())

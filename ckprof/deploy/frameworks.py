@@ -134,6 +134,8 @@ def needs_dispatcher(arrays: Sequence[Any]) -> bool:
         return True
     if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
         return True
+    if torch.autograd.forward_ad._current_level >= 0:
+        return True
     plain, has_autograd = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled()
     for array in arrays:  # noqa: SIM110 (a generator would take twice as long)
         if type(array) not in plain or (has_autograd and array.requires_grad):
