@@ -275,3 +275,19 @@ def test_an_edge_draw_that_fails_at_a_smaller_size_is_tried_at_the_whole(profile
     op = scale(SCALE.replace("n - SKIP", "n / 1009 * 1009")).op
     record = profile(op, n=10090000, edge_draws=True)
     assert statuses(record) == ["ok"] and not record.instances[0].warnings
+
+
+@pytest.mark.parametrize(
+    ("huge", "command", "given"),
+    [
+        ("axpy.py", "tune", "axpy.py"),
+        ("axpy.cu", "tune", "axpy.py"),
+        ("axpy.cu", "init", "axpy.cu"),
+    ],
+)
+def test_a_file_past_the_limit_is_refused(ckprof, tmp_path, huge, command, given):
+    for name in {given, huge}:
+        padding = b"\n" * (16 << 20) if name == huge else b""
+        (tmp_path / name).write_bytes((EXAMPLES / name).read_bytes() + padding)
+    done = ckprof(command, tmp_path / given)
+    assert done.status == 2 and "past the limit of 16 MiB" in " ".join(done.err.split())

@@ -7,6 +7,7 @@ import click
 
 from ckprof.cli.flags import FILE
 from ckprof.core.errors import UsageError, suggest
+from ckprof.core.values import check_source_size
 from ckprof.reports.terminal import Terminal
 from ckprof.tunable.draft import draft
 from ckprof.tunable.functions import kernels_and_launchers
@@ -21,6 +22,7 @@ def command(source: Path, entry: str | None, output: Path | None) -> None:
 
     It leaves the shapes and the reference to fill in, and replaces no file.
     """
+    check_source_size(source)
     functions = {function.name: function for function in kernels_and_launchers(source)}
     if not functions:
         raise UsageError(f"{source} defines no __global__ function and no launcher, as UTF-8 text")

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ckprof.core.dtypes import DType
@@ -12,6 +13,13 @@ MAX_PROBLEMS = 1_000_000
 MAX_RANK = 8
 MAX_ELEMENTS = 2**40 - 1  # the checker numbers elements in 40 bits
 MAX_SIZE = 2_000_000_000  # kernels count rows and columns in 32 bits, with room for a last tile
+MAX_SOURCE_BYTES = 16 << 20
+
+
+def check_source_size(path: Path) -> None:
+    """Of a user's Python or CUDA file. One that is missing is its reader's to report."""
+    if path.is_file() and path.stat().st_size > MAX_SOURCE_BYTES:
+        raise UsageError(f"{path} is past the limit of {MAX_SOURCE_BYTES >> 20} MiB")
 
 
 def quoted(text: str) -> str:

@@ -15,9 +15,8 @@ import cloudpickle
 
 from ckprof.compilers.cache import digest
 from ckprof.core.errors import UsageError
+from ckprof.core.values import check_source_size
 from ckprof.store.code import code_digest
-
-_MOST_BYTES = 16 << 20  # of a file
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,7 @@ class Source:
         path = Path(given).expanduser()
         if path.suffix.lower() != ".py" or not path.is_file():
             raise UsageError(f"{given} is not a Python file")
-        if path.stat().st_size > _MOST_BYTES:
-            raise UsageError(f"{given} is past the limit of {_MOST_BYTES >> 20} MiB")
+        check_source_size(path)
         return cls(name or path.stem, digest([path.read_bytes().hex()]), path.absolute())
 
     @classmethod

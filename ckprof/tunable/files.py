@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from ckprof import ops
 from ckprof.core.errors import UsageError
 from ckprof.core.op import Op
+from ckprof.core.values import check_source_size
 from ckprof.tunable.recipes import described
 from ckprof.tunable.spec import Tunable
 
@@ -33,6 +34,7 @@ def load(path: Path) -> Op[Any]:
     file = path.expanduser().resolve()
     if file.suffix.lower() != ".py" or not file.is_file():
         raise UsageError(f"{path} is not a Python file; it should define a ckprof.Tunable")
+    check_source_size(file)
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     try:

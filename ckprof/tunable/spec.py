@@ -17,6 +17,7 @@ from ckprof import ops
 from ckprof.core.errors import UsageError
 from ckprof.core.op import Op
 from ckprof.core.space import MAX_LISTED, Space
+from ckprof.core.values import check_source_size
 from ckprof.ops.copy import COPY
 from ckprof.tunable.arguments import c_scalars, check_tolerance
 from ckprof.tunable.baselines import baseline
@@ -104,6 +105,7 @@ class Tunable:
             self.entry, self._scalars = function.name, triton.scalars
             self._versions = {"triton": triton_compiler.version()}
         else:
+            check_source_size(self.source)
             is_single = grid is not None or block is not None or entry is not None
             if is_single + (launches is not None) + (host is not None) != 1 or (
                 is_single and (grid is None or block is None)
