@@ -20,7 +20,7 @@ from ckprof.deploy.dispatch import Dispatch
 from ckprof.deploy.frameworks import HOST, Framework, framework_of
 from ckprof.deploy.signature import Signature, check_layout
 
-_ALIGNMENT = 16  # bytes; no kernel's access is wider
+ALIGNMENT = 16  # bytes; no kernel's access is wider
 _KEPT_CALLS, _KEPT_PLACES = 4096, 256
 _WORKSPACE = "the workspace"  # which holds all the scratch tensors
 
@@ -161,7 +161,7 @@ def _place_check(
     tensors: Sequence[Tensor], given: int, scratch: Mapping[str, int]
 ) -> Callable[..., Mapping[str, int]]:
     names = [tensor.name for tensor in tensors]
-    skews = [(t.name, t.offset * t.dtype.size % _ALIGNMENT) for t in tensors if t.count]
+    skews = [(t.name, t.offset * t.dtype.size % ALIGNMENT) for t in tensors if t.count]
     pairs = [
         (one.name, one.span_bytes, other.name, other.span_bytes)
         for one, other in itertools.permutations(tensors[:given], 2)
@@ -171,10 +171,10 @@ def _place_check(
     def check(*addresses: int) -> Mapping[str, int]:
         at = dict(zip(names, addresses, strict=True))
         for name, skew in skews:
-            if at[name] % _ALIGNMENT != skew:
+            if at[name] % ALIGNMENT != skew:
                 raise UsageError(
-                    f"{name} has the wrong alignment: it starts {at[name] % _ALIGNMENT} bytes "
-                    f"past a multiple of {_ALIGNMENT}, not {skew}"
+                    f"{name} has the wrong alignment: it starts {at[name] % ALIGNMENT} bytes "
+                    f"past a multiple of {ALIGNMENT}, not {skew}"
                 )
         for one, span, other, other_span in pairs:
             if -other_span < at[other] - at[one] < span:

@@ -45,12 +45,11 @@ class Signature:
     ) -> dict[str, Any]:
         free = [name for name in self.names if name not in bound]
         arrays = {**dict(zip(free, ordered, strict=False)), **named, **bound}
-        takes = ", ".join(free)
         if len(arrays) != len(ordered) + len(named) + len(bound) or not arrays:
-            raise UsageError(f"{self._name} takes each of {takes} once")
+            raise UsageError(f"{self._name} takes each of {', '.join(free)} once")
         if not set(self.inputs) <= set(arrays) <= set(self.names):
             given = ", ".join(name for name in arrays if name not in bound)
-            raise UsageError(f"{self._name} takes {takes}, not {given}")
+            raise UsageError(f"{self._name} takes {', '.join(free)}, not {given}")
         return arrays
 
     def read(self, given: Mapping[str, Layout]) -> Reading:

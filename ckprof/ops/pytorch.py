@@ -14,13 +14,6 @@ from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 
 
-def torch_baselines(formula: Formula[P]) -> tuple[Baseline[P], ...]:
-    return tuple(
-        Baseline(name, partial(torch_variants, formula, compiled), asked_by="torch")
-        for name, compiled in (("torch", False), ("torch.compile", True))
-    )
-
-
 @cache
 def _torch() -> Any:
     try:
@@ -42,6 +35,18 @@ def torch_variants(
     form = _Form(_torch(), partial(formula, problem), problem, compiled=compiled)
     plan = Plan((HostCall(form.run),), collect=(HostCall(form.collect),))
     return [Variant(plan, {"version": str(_torch().__version__)})]
+
+
+def torch_baselines(
+    formula: Formula[P],
+    variants: Callable[..., Sequence[Variant]] = torch_variants,
+    bounds: Callable[[P], Sequence[str]] | None = None,
+) -> tuple[Baseline[P], ...]:
+    """Eager and compiled. `variants` takes the arguments of `torch_variants`."""
+    return tuple(
+        Baseline(name, partial(variants, formula, compiled), bounds=bounds, asked_by="torch")
+        for name, compiled in (("torch", False), ("torch.compile", True))
+    )
 
 
 class _Form:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ckprof.core.record import Result, fastest
+from ckprof.core.record import Record, Result, fastest
 from ckprof.deploy.dispatch import NEAR, Dispatch, Size, distance
 from ckprof.deploy.tuned import Tuned
 from ckprof.deploy.tuner import Tuner, Winner
@@ -18,7 +18,7 @@ class Measure(NamedTuple):
 
     tokens: int
     winner: Winner
-    ours: Result
+    record: Record  # of the winner alone
     compiled: Result | None  # what runs if the nodes are left to Inductor
     eager: Result | None  # what a replacement falls back on
 
@@ -31,14 +31,14 @@ class Measure(NamedTuple):
         library = timed.get("cublaslt" if values.get("activation") == "none" else "unfused")
         eager = timed.get("torch", library)
         compiled = fastest(filter(None, [timed.get("torch.compile"), eager]))
-        return cls(values["m"], winner, record.instances[0], compiled, eager)
+        return cls(values["m"], winner, record, compiled, eager)
 
-    def gain(self, rival: Result | None) -> float | None:
-        ours = self.ours.time_us
-        return rival.time_us / ours if rival and rival.time_us and ours else None
+    @property
+    def ours(self) -> Result:
+        return self.record.instances[0]
 
     def beats(self, rival: Result | None) -> bool:
-        gain = self.gain(rival)
+        gain = self.record.speedup(rival)
         return not (rival and gain) or (gain > _LEAST_GAIN and not self.ours.ties_with(rival))
 
 
@@ -70,8 +70,8 @@ class Choice:
             return bool(measure and measure.beats(measure.compiled))
         gains = []
         for each in self.measures:
-            if gain := each.gain(each.compiled):
-                fallback = None if each.beats(each.eager) else each.gain(each.eager)
+            if gain := each.record.speedup(each.compiled):
+                fallback = None if each.beats(each.eager) else each.record.speedup(each.eager)
                 gains.append(gain / (fallback or 1))
         return not gains or statistics.geometric_mean(gains) > _LEAST_GAIN
 

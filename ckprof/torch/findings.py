@@ -42,8 +42,8 @@ def _verdicts(layer: Layer, choice: Choice) -> Iterator[tuple[Measure, bool]]:
 
 def records() -> list[Record]:
     choices = ((layer, each) for layer, each in _layers() if isinstance(each, Choice))
-    used = (measure.winner.record for pair in choices for measure, runs in _verdicts(*pair) if runs)
-    return list({id(record): record for record in used if record}.values())
+    used = (measure.record for pair in choices for measure, runs in _verdicts(*pair) if runs)
+    return list({id(record): record for record in used}.values())
 
 
 def print_report() -> None:
@@ -65,7 +65,7 @@ def print_report() -> None:
 
 
 def _row(op: str, count: int, measure: Measure, runs: bool) -> dict[str, str]:
-    gain = measure.gain(measure.compiled)
+    gain = measure.record.speedup(measure.compiled)
     return {
         "layers": str(count),
         "problem": f"{op} {measure.winner.problem.label}",

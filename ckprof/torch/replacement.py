@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from ckprof.compilers.cache import digest
+from ckprof.deploy.caller import ALIGNMENT
 from ckprof.torch.choice import Choice
 
-_ALIGNMENT = 16
 _NEUTRAL = {"gamma": 1, "beta": 0}  # for a norm that lacks them
 
 _replacements: dict[str, "Replacement"] = {}
@@ -50,7 +50,7 @@ class Replacement:
 
 def _aligned(x: Any) -> Any:
     """No guard covers an address, so a graph must take any."""
-    if x.is_contiguous() and not x.data_ptr() % _ALIGNMENT:
+    if x.is_contiguous() and not x.data_ptr() % ALIGNMENT:
         return x
     return x.clone(memory_format=torch.contiguous_format)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ckprof.core.errors import UsageError, suggest
+from ckprof.core.plan import round_up
 from ckprof.core.values import Choice, Integer, Text, quoted
 from ckprof.sweep.models.config import Config
 
@@ -77,7 +78,7 @@ class Model:
         for layer in (*attention, *self._mlps()):
             yield layer._replace(layout="NN") if self.type == "gpt2" else layer
         if words := self.config.get(Integer(1), "vocab_size"):
-            padded = words + -words % _VOCABULARY_STEP if self._tp > 1 else words
+            padded = round_up(words, _VOCABULARY_STEP) if self._tp > 1 else words
             is_encoder = self.type in ("bert", "roberta")
             yield Layer("head", self._share(padded, "padded words"), self._hidden, is_encoder)
 

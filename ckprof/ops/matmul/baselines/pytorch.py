@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ckprof.core.dtypes import DType
@@ -16,7 +15,7 @@ from ckprof.ops.matmul.problems.gated import GemmGated
 from ckprof.ops.matmul.problems.grouped import GroupedGemm
 from ckprof.ops.matmul.problems.reference import EAGER
 from ckprof.ops.matmul.product import Matrix, Product
-from ckprof.ops.pytorch import torch_variants
+from ckprof.ops.pytorch import torch_baselines, torch_variants
 
 
 def dense(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,12 +88,4 @@ def _layer_variants(
 
 
 def layer_baselines(formula: Formula[Any]) -> tuple[Baseline[Any], ...]:
-    return tuple(
-        Baseline(
-            name,
-            partial(_layer_variants, formula, compiled),
-            bounds=lambda _: [EAGER],
-            asked_by="torch",
-        )
-        for name, compiled in (("torch", False), ("torch.compile", True))
-    )
+    return torch_baselines(formula, _layer_variants, lambda _: [EAGER])
