@@ -177,7 +177,7 @@ def test_moved_arguments_equal_those_that_are_laid_out_anew():
         arguments = Arguments(launch.arguments, lambda _: lambda at: np.full(16, at).tobytes())
         for addresses in places:
             arguments.at(addresses)
-        return arguments._bytes
+        return bytes(arguments._view)
 
     here, there = (
         {name: start + 256 * i for i, name in enumerate(["a", "b", "bias", "d"])}

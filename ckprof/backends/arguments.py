@@ -2,8 +2,9 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from ckprof.core.plan import Argument, Pointer, TensorMap, round_up
 
 Encoder: TypeAlias = Callable[[int], bytes]  # from a tensor's address
 
-_TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
 _ADDRESS = struct.Struct("Q")
+# By type, `struct`'s code and C's alignment. Addresses are left blank.
+_FORMS = {int: ("i", 4), bool: ("i", 4), float: ("f", 4), Pointer: ("8x", 8)}
+_FORMS[TensorMap] = "128x", 64
 
 
 class Arguments:
@@ -21,14 +24,17 @@ class Arguments:
     def __init__(
         self, arguments: Sequence[Argument], map_encoder: Callable[[TensorMap], Encoder]
     ) -> None:
-        self._map_encoder, self._bytes = map_encoder, bytearray()
-        self._moving: list[tuple[str, slice, Encoder]] = []
+        numbers, symbols = list[object](), list[Pointer | TensorMap]()
+        layout = _layout(_types_of(arguments, numbers, symbols))
+        self._view = memoryview(bytearray(layout.numbers.pack(*numbers)))
+        self._moving = [
+            (x.tensor, place, map_encoder(x) if type(x) is TensorMap else partial(_pointer, x))
+            for x, place in zip(symbols, layout.blanks, strict=True)
+            if x.tensor
+        ]
         self._addresses: Mapping[str, int] = {}
-        starts = [self._append(argument) for argument in arguments]
-        self._bytes.append(0)  # an empty buffer has no address
-        self._view = memoryview(self._bytes)
-        first = ctypes.addressof(ctypes.c_char.from_buffer(self._bytes))
-        self._table = (ctypes.c_void_p * len(starts))(*(first + start for start in starts))
+        first = ctypes.addressof(ctypes.c_char.from_buffer(self._view))
+        self._table = (ctypes.c_void_p * len(arguments))(*[first + at for at in layout.starts])
         self._table_address = ctypes.addressof(self._table)
 
     def at(self, addresses: Mapping[str, int]) -> int:
@@ -41,42 +47,63 @@ class Arguments:
             self._addresses = addresses
         return self._table_address
 
-    def _append(self, argument: Argument) -> int:
-        start = self._pad(_alignment(argument))
-        match argument:
-            case Pointer(None):
-                self._bytes += bytes(8)
-            case Pointer(str(tensor), offset):
-                self._append_moving(tensor, 8, lambda address: _ADDRESS.pack(address + offset))
-            case TensorMap(tensor):
-                self._append_moving(tensor, _TENSOR_MAP_BYTES, self._map_encoder(argument))
-            case np.generic():
-                self._bytes += argument.tobytes()
-            case int() | float():
-                self._bytes += struct.pack("i" if isinstance(argument, int) else "f", argument)
-            case _:
-                for member in cast(tuple[Argument, ...], argument):
-                    self._append(member)
-                self._pad(_alignment(argument))
+
+def _pointer(pointer: Pointer | TensorMap, address: int) -> bytes:
+    return _ADDRESS.pack(address + pointer.offset)
+
+
+def _types_of(arguments: Iterable[Any], numbers: list[Any], symbols: list[Any]) -> tuple[Any, ...]:
+    """Nested as their structs are. Their values are added to the two lists."""
+    types: list[Any] = []
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _FORMS:
+            types.append(kind)
+            (symbols if kind is Pointer or kind is TensorMap else numbers).append(argument)
+        elif isinstance(argument, np.generic):
+            types.append(argument.dtype)
+            numbers.append(argument.tobytes())
+        else:
+            types.append(_types_of(argument, numbers, symbols))
+    return tuple(types)
+
+
+class _Layout(NamedTuple):
+    numbers: struct.Struct
+    starts: Sequence[int]  # of the arguments
+    blanks: Sequence[slice]  # for pointers and tensor maps
+
+
+@cache  # a kernel's is the same at every size, and takes longer to find than its plan
+def _layout(types: tuple[Any, ...]) -> _Layout:
+    codes, blanks = "=", []
+
+    def pad(kind: Any) -> int:
+        nonlocal codes
+        end = struct.calcsize(codes)
+        codes += "x" * (round_up(end, _alignment(kind)) - end)
+        return struct.calcsize(codes)
+
+    def append(kind: Any) -> int:
+        nonlocal codes
+        start = pad(kind)
+        if isinstance(kind, tuple):
+            for member in kind:
+                append(member)
+            pad(kind)
+        else:
+            codes += _form(kind)[0]
+        if kind is Pointer or kind is TensorMap:
+            blanks.append(slice(start, struct.calcsize(codes)))
         return start
 
-    def _append_moving(self, tensor: str, count: int, encode: Encoder) -> None:
-        self._moving.append((tensor, slice(len(self._bytes), len(self._bytes) + count), encode))
-        self._bytes += bytes(count)
-
-    def _pad(self, alignment: int) -> int:
-        self._bytes += bytes(round_up(len(self._bytes), alignment) - len(self._bytes))
-        return len(self._bytes)
+    starts = [append(kind) for kind in types]
+    return _Layout(struct.Struct(codes + "x"), starts, blanks)  # an empty buffer has no address
 
 
-def _alignment(argument: Argument) -> int:
-    match argument:
-        case Pointer():
-            return 8
-        case TensorMap():
-            return _TENSOR_MAP_ALIGNMENT
-        case np.generic():
-            return argument.dtype.alignment
-        case int() | float():
-            return 4
-    return max(map(_alignment, argument))
+def _form(kind: Any) -> tuple[str, int]:
+    return (f"{kind.itemsize}s", kind.alignment) if isinstance(kind, np.dtype) else _FORMS[kind]
+
+
+def _alignment(kind: Any) -> int:
+    return max(map(_alignment, kind)) if isinstance(kind, tuple) else _form(kind)[1]

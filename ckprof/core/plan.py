@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -33,6 +34,7 @@ class Kernel:
     is_launcher: bool = False  # its entry is a host function
 
     @classmethod
+    @lru_cache(1024, typed=True)  # a tuned function plans the same kernel at each new size
     def of(cls, source: Path, entry: str, **constants: object) -> "Kernel":
         """Each constant becomes a macro with its name in capitals."""
         defines = (

@@ -82,6 +82,8 @@ class Signature:
         return View(view.dtype, (*batch_axes, *view.shape[1:]), strides)
 
     def batched(self, tensor: Tensor, batch_axes: tuple[int, ...]) -> Tensor:
+        if not batch_axes:
+            return tensor
         return replace(tensor, seen_as=self.view_of(tensor.name, tensor.view, batch_axes))
 
 

@@ -1,7 +1,9 @@
 """What is asked of the driver itself: whether there is a GPU, launches, and tensor maps."""
 
 import ctypes
+import threading
 from collections.abc import Callable
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -100,14 +102,12 @@ def version() -> str:
 
 def starter(function: Any, launch: KernelLaunch) -> Starter:
     """`function` is CuPy's, and stays loaded as long as the starter lives."""
-    config, handle = driver.CUlaunchConfig(), driver.CUfunction(function.ptr)
-    config.gridDimX, config.gridDimY, config.gridDimZ = (*launch.grid, 1, 1)[:3]
-    config.blockDimX, config.blockDimY, config.blockDimZ = (*launch.block, 1, 1)[:3]
-    config.sharedMemBytes = launch.shared_bytes
-    attributes = _attributes(launch)
-    config.attrs, config.numAttrs = attributes, len(attributes)
-    if launch.cluster > 1 and not _holds_cluster(handle, config, launch.cluster):
-        reason = f"this GPU has no room for a cluster of {launch.cluster} such blocks"
+    block, shared_bytes, cluster = launch.block, launch.shared_bytes, launch.cluster
+    attributes = _attributes(cluster, launch.pdl, launch.cooperative)
+    config = _config(launch.grid, block, shared_bytes, attributes)
+    handle = driver.CUfunction(function.ptr)
+    if cluster > 1 and not _holds_cluster(function, block, shared_bytes, cluster):
+        reason = f"this GPU has no room for a cluster of {cluster} such blocks"
         raise InstanceError(Status.UNSUPPORTED, reason)
     last_stream = 0
 
@@ -122,32 +122,48 @@ def starter(function: Any, launch: KernelLaunch) -> Starter:
     return start
 
 
-def _attributes(launch: KernelLaunch) -> list[Any]:
+def _config(
+    grid: tuple[int, ...], block: tuple[int, ...], shared_bytes: int, attributes: list[Any]
+) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
+    config.blockDimX, config.blockDimY, config.blockDimZ = (*block, 1, 1)[:3]
+    config.sharedMemBytes = shared_bytes
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
+
+
+@cache
+def _attributes(cluster: int, pdl: bool = False, cooperative: bool = False) -> list[Any]:
     attributes, names = [], driver.CUlaunchAttributeID
-    if launch.cluster > 1:
-        attributes.append(cluster := driver.CUlaunchAttribute())
-        cluster.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        blocks = cluster.value.clusterDim
-        blocks.x, blocks.y, blocks.z = launch.cluster, 1, 1
-    if launch.pdl:
-        attributes.append(pdl := driver.CUlaunchAttribute())
-        pdl.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        pdl.value.programmaticStreamSerializationAllowed = 1
-    if launch.cooperative:
-        attributes.append(cooperative := driver.CUlaunchAttribute())
-        cooperative.id, cooperative.value.cooperative = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
+    if cluster > 1:
+        attributes.append(attribute := driver.CUlaunchAttribute())
+        attribute.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        blocks = attribute.value.clusterDim
+        blocks.x, blocks.y, blocks.z = cluster, 1, 1
+    if pdl:
+        attributes.append(attribute := driver.CUlaunchAttribute())
+        attribute.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+    if cooperative:
+        attributes.append(attribute := driver.CUlaunchAttribute())
+        attribute.id, attribute.value.cooperative = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
     return attributes
 
 
-def _holds_cluster(handle: Any, config: Any, blocks: int) -> bool:
+@lru_cache(1024)
+def _holds_cluster(function: Any, block: tuple[int, ...], shared_bytes: int, blocks: int) -> bool:
     """That depends on how the GPU is cut, as under MIG, and not on its architecture alone."""
+    handle = driver.CUfunction(function.ptr)
     if blocks > _PORTABLE_CLUSTER:
         allowed = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
         driver.cuFuncSetAttribute(handle, allowed, 1)
+    config = _config((blocks,), block, shared_bytes, _attributes(blocks))
     failed, clusters = driver.cuOccupancyMaxActiveClusters(handle, config)
     return not failed and clusters > 0
 
 
+@lru_cache(1024)  # a weight's maps are the same at every count of tokens
 def tensor_map_encoder(description: TensorMap) -> Encoder:
     rank, width = len(description.extents), description.box[0] * description.element_bytes
     data_type, swizzle = description.data_type, description.swizzle
@@ -156,30 +172,31 @@ def tensor_map_encoder(description: TensorMap) -> Encoder:
         data_type = getattr(driver.CUtensorMapDataType, name)
     if swizzle is None:
         swizzle = _SWIZZLED_WIDTHS.index(width)
-    encoded = None
+    encoded, turn = None, threading.Lock()
 
     def encode(address: int) -> bytes:
         nonlocal encoded
         address += description.offset
-        if encoded is None:
-            failed, encoded = driver.cuTensorMapEncodeTiled(
-                driver.CUtensorMapDataType(data_type),
-                rank,
-                address,
-                [driver.cuuint64_t(extent) for extent in description.extents],
-                # The driver wants a list even where there is one axis, and so no stride.
-                [driver.cuuint64_t(stride) for stride in description.stride_bytes or [16]],
-                [driver.cuuint32_t(extent) for extent in (*description.box, 1)[:rank]],
-                [driver.cuuint32_t(1)] * rank,
-                driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                driver.CUtensorMapSwizzle(swizzle),
-                driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                driver.CUtensorMapFloatOOBfill(description.fill),
-            )
-        else:
-            (failed,) = driver.cuTensorMapReplaceAddress(encoded, address)
-        if failed:
-            raise InstanceError(Status.UNSUPPORTED, f"the driver refuses {description}")
-        return ctypes.string_at(encoded.getPtr(), 128)
+        with turn:
+            if encoded is None:
+                failed, encoded = driver.cuTensorMapEncodeTiled(
+                    driver.CUtensorMapDataType(data_type),
+                    rank,
+                    address,
+                    [driver.cuuint64_t(extent) for extent in description.extents],
+                    # The driver wants a list even where there is one axis, and so no stride.
+                    [driver.cuuint64_t(stride) for stride in description.stride_bytes or [16]],
+                    [driver.cuuint32_t(extent) for extent in (*description.box, 1)[:rank]],
+                    [driver.cuuint32_t(1)] * rank,
+                    driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+                    driver.CUtensorMapSwizzle(swizzle),
+                    driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                    driver.CUtensorMapFloatOOBfill(description.fill),
+                )
+            else:
+                (failed,) = driver.cuTensorMapReplaceAddress(encoded, address)
+            if failed:
+                raise InstanceError(Status.UNSUPPORTED, f"the driver refuses {description}")
+            return ctypes.string_at(encoded.getPtr(), 128)
 
     return encode

@@ -9,7 +9,7 @@ from ckprof.core.errors import UsageError
 from ckprof.sweep import document
 from ckprof.sweep.document import MAX_BYTES, Node
 
-_INCLUDE = re.compile(r"""^include\s*:[ \t]*["']?([^\s#"'\0][^\r\n#"'\0]*).*$""", re.MULTILINE)
+_INCLUDE = re.compile(r"""^include\s*:[^\S\r\n]*["']?([^\s#"'\0][^\r\n#"'\0]*).*$""", re.MULTILINE)
 _TESTS = re.compile(r"""^["']?Tests["']?\s*:""", re.MULTILINE)
 
 
