@@ -39,19 +39,19 @@ MODELS = {
 ROUNDS, CALLS = 15, 3
 
 
-def milliseconds(form, tokens: torch.Tensor) -> float:
+def milliseconds(form, inputs: dict) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     time.sleep(0.05)  # so that no form inherits another's heat
-    form(tokens)
+    form(**inputs)
     start.record()
     for _ in range(CALLS):
-        form(tokens)
+        form(**inputs)
     end.record()
     end.synchronize()
     return start.elapsed_time(end) / CALLS
 
 
-def compare(model: torch.nn.Module, tokens: torch.Tensor, mode: str | None) -> None:
+def compare(model: torch.nn.Module, inputs: dict, mode: str | None) -> None:
     torch.compiler.reset()
     forms = {
         "eager": model,
@@ -59,19 +59,19 @@ def compare(model: torch.nn.Module, tokens: torch.Tensor, mode: str | None) -> N
         # backend="ckprof" is the same, where ckprof is installed.
         "ckprof": torch.compile(model, mode=mode, dynamic=False, backend=ckprof.torch.backend),
     }
-    truth = copy.deepcopy(model).float()(tokens)[0]
+    truth = copy.deepcopy(model).float()(**inputs)[0]
     firsts, errors = {}, {}
     for name, form in forms.items():
         began = time.perf_counter()
-        form(tokens)
+        form(**inputs)
         firsts[name] = time.perf_counter() - began
-        form(tokens)  # which records a CUDA graph; the next call replays it
-        errors[name] = float((form(tokens)[0] - truth).norm() / truth.norm())
+        form(**inputs)  # which records a CUDA graph; the next call replays it
+        errors[name] = float((form(**inputs)[0] - truth).norm() / truth.norm())
 
     times = {name: [] for name in forms}
     for _ in range(ROUNDS):
         for name in random.sample(list(forms), len(forms)):
-            times[name].append(milliseconds(forms[name], tokens))
+            times[name].append(milliseconds(forms[name], inputs))
     medians = {name: statistics.median(each) for name, each in times.items()}
     ckprof.torch.report()
     for name, median in medians.items():
@@ -90,7 +90,8 @@ def main(names: list[str]) -> None:
             model = kind(config).to(dtype).eval()
         for shape, mode in batches.items():
             print(f"\n{name}, {shape[0]}x{shape[1]} tokens, {mode or 'no CUDA graphs'}")
-            compare(model, torch.randint(config.vocab_size, shape, device="cuda"), mode)
+            tokens = torch.randint(config.vocab_size, shape, device="cuda")
+            compare(model, {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}, mode)
 
 
 if __name__ == "__main__":

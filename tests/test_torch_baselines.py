@@ -54,3 +54,20 @@ def test_the_formula_is_the_op(fields):
 def test_rounding_after_each_step_needs_the_eager_bound(name, fields, activation):
     worst = worst_errors(name, torch.bfloat16, dtype="bf16", activation=activation, **fields)
     assert worst[EAGER] <= 1 < worst[STANDARD]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("gemm", {"m": 8, "n": 8, "k": 8, "bias": True, "activation": "gelu-erf"}),
+        ("gemm-gated", {"m": 8, "n": 8, "k": 8}),
+        ("layernorm", {"m": 8, "n": 8, "rms": True, "write_sum": True}),
+    ],
+)
+def test_dynamo_takes_each_formula_whole(name, fields):
+    """Or the backend would have no compiled rival, and overstate its gain."""
+    op = ops.find(name)
+    problem = op.problem.of(dtype="bf16", **fields)
+    inputs = {t.name: torch.randn(t.shape).bfloat16() for t in problem.tensors() if t.is_read}
+    compiled = torch.compile(op.formula, fullgraph=True, dynamic=False, backend="eager")
+    torch.testing.assert_close(compiled(problem, torch, inputs), op.formula(problem, torch, inputs))

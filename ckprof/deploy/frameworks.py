@@ -127,9 +127,11 @@ _opened: dict[str, Framework] = {}
 
 def needs_dispatcher(arrays: Sequence[Any]) -> bool:
     """Whether PyTorch has to see a call: to trace it, or for a gradient. That is slow."""
-    torch = sys.modules.get("torch")
-    if torch is None or not arrays or not isinstance(arrays[0], torch.Tensor):
+    # Dynamo traces this, and would trip over sys.modules, which changes as it works.
+    if not arrays or not hasattr(arrays[0], "requires_grad"):
         return False
+    import torch
+
     if torch.compiler.is_compiling():
         return True
     if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():

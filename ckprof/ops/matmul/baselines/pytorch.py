@@ -34,7 +34,7 @@ def dense(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any
 
 def gated(problem: GemmGated, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     p = problem.product
-    assert p.up
+    assert p.up is not None  # Dynamo takes the truth of a tuple for a tensor's
     a, gate, up = (_operand(matrix, inputs) for matrix in (p.a, p.b, p.up))
     return {"d": _activated(p.activation, torch, a @ gate) * (a @ up)}
 
