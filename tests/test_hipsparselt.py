@@ -112,7 +112,7 @@ def test_documents_may_follow_each_other_in_included_files(theirs, sweep):
         b"\xef\xbb\xbf---\r\ninclude: common.yaml\r\nTests:\r\n- {function: spmm, M: 8}\r\n...",
         "b.yaml",
     )
-    both = sweep("include: sweep.yaml\ninclude: b.yaml  # saved on Windows\n", "all.yaml")
+    both = sweep("include: sweep.yaml\ninclude:\u00a0b.yaml  # saved on Windows\n", "all.yaml")
     assert [task.problem.m for task in tasks_of(both)] == [16, 8]
 
 

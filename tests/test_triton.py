@@ -166,3 +166,18 @@ def test_a_sweep_resumes_until_a_function_that_the_kernel_calls_changes(ckprof, 
 def test_export_says_why_it_cannot(ckprof, tmp_path):
     done = ckprof("export", EXAMPLE, "--instance=BLOCK=1024,num_warps=4", "-o", tmp_path / "k.cu")
     assert done.status == 2 and "Triton" in done.err
+
+
+def test_gluon_is_refused_by_name():
+    from triton.experimental import gluon
+
+    with pytest.raises(api.UsageError, match="double is written in Gluon"):
+        api.profile(
+            Tunable(
+                gluon.jit(kernels.double.fn),
+                params={"BLOCK": [256]},
+                arguments={"y": Out("fp32", 8), "x": In("fp32", 8), "n": 8},
+                grid=1,
+                reference=lambda x: 2 * x,
+            )
+        )

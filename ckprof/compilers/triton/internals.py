@@ -116,6 +116,8 @@ class Function:
             heuristics += getattr(decorated, "values", {}).items()
             decorated = decorated.fn
         jit = _loaded(content := pickled(decorated))
+        if jit.is_gluon():
+            raise UsageError(f"{jit.__name__} is written in Gluon, which ckprof cannot compile")
         return cls(
             jit.__name__,
             Path(jit.fn.__code__.co_filename),
