@@ -93,6 +93,7 @@ def test_gated_products(profile, flags, instances):
         ),
         ({"scale": "tensor", "dtype": "int8", "out_dtype": "int32"}, []),
         ({"scale": "block"}, ["wgmma_256x128_coop_c1x2_s4", "wgmma_128x64_coop_2pass_s4"]),
+        ({"scale": "block", "m": 21}, ["wgmma_128x32_coop_c1x4_s8", "wgmma_128x128_coop_k2_s5"]),
         ({"scale": "block", "k": 3216, "m": 65}, ["wgmma_128x64_coop_c1x1_s8_streamk"]),
     ],
 )

@@ -42,7 +42,7 @@ FAULTS = [
     ("spmm", "a dropped last step", "schedulers.cuh", "0, given.steps}", "0, given.steps - 1}"),
     ("spmm", "swapped indices", "mainloop.cuh", "* 16, slice)", "* 16, 1 - slice)"),
     ("gated", "the gate and up swapped", "epilogue.cuh", "(0.5f * sum) * up", "(0.5f * up) * sum"),
-    ("blocks", "a stale scale", "scales.cuh", "step += direction;", ""),
+    ("blocks", "a stale scale", "scales.cuh", "column + step, 4", "column, 4"),
     ("rows", "a neighbour's scale", "scales.cuh", "[eighth / 8][i % 2]", "[eighth / 8][0]"),
     ("grouped", "a store past its group", "store.cuh", "at, corner.end);", "at, p.m);"),
     ("quantize", "truncation", "quantize.cu", "bits + 0x7ffff", "bits"),

@@ -58,6 +58,11 @@ DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
                :: "r"(barrier), "r"(bytes) : "memory");
 }
 
+// Arrives once this thread's copy_asyncs have landed.
+DEVICE void mbarrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barrier) : "memory");
+}
+
 // Stores to the same address in the cluster's block `rank`, and counts the bytes at its barrier.
 DEVICE void store_at(u32 address, int rank, float value, u32 barrier) {
   asm volatile("{ .reg .b32 to, at; mapa.shared::cluster.u32 to, %0, %1; mapa.shared::cluster.u32 at, %3, %1;"

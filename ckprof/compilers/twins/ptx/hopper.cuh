@@ -25,6 +25,11 @@ DEVICE void mbarrier_arrive_at(u32 barrier, int rank) { emu::mbarrier_arrive(bar
 DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
   emu::mbarrier_arrive(barrier, -1, bytes);
 }
+DEVICE void mbarrier_arrive_after_copies(u32 barrier) {
+  emu::copy_async_commit();
+  emu::copy_async_wait(0);
+  mbarrier_arrive(barrier);
+}
 
 DEVICE bool elect_one() { return emu::lane() == 0; }
 DEVICE void tma_prefetch(const TensorMap&) {}

@@ -114,9 +114,10 @@ class Config:
         return p.tiles(self.tile_m * self.cluster_m, self.tile_n * self.cluster_n)
 
     def stage_bytes(self, p: Product) -> int:
-        """With its two mbarriers."""
+        """With its two mbarriers, and any block scales."""
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else LINE
-        return round_up(self.tile_m * a_row_bytes, 1024) + self.tile_n * LINE + 16
+        scales = 4 * (self.tile_m + 1) if p.scale_mode == "block" else 0
+        return round_up(self.tile_m * a_row_bytes, 1024) + self.tile_n * LINE + 16 + scales
 
     def pipeline_bytes(self, p: Product) -> int:
         return self.stages * self.stage_bytes(p) + 8

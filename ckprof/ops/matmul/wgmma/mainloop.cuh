@@ -103,7 +103,7 @@ DEVICE void sum_in_place(Accumulators& acc, const Pipeline& pipeline, PipelineSt
 // Tensor cores keep only 13 bits of an fp8 sum, so it moves to fp32 every 128 terms, or STEPS stages.
 // That goes slab by slab, which leaves the registers for a tall tile.
 template <int STEPS>
-DEVICE void sum_stretch(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, int warp, BlockScales& scales) {
+DEVICE void sum_stretch(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, int warp) {
   Stage stages[STEPS];
   Accumulator partial[TILE_N / 2];
   stages[0].open(pipeline, state, warp);
@@ -119,7 +119,7 @@ DEVICE void sum_stretch(Accumulators& acc, const Pipeline& pipeline, PipelineSta
       wgmma_commit();
     }
     pass_turn(warp);
-    if (!slab) scales.advance();
+    const BlockScales scales(pipeline.scales[stages[0].index], slab, warp);
     if (slab == SLABS - 1 && STEPS == 2) {
       wgmma_wait<1>();
       pipeline.release(stages[0].index);
@@ -128,24 +128,23 @@ DEVICE void sum_stretch(Accumulators& acc, const Pipeline& pipeline, PipelineSta
     if (slab == SLABS - 1) pipeline.release(stages[STEPS - 1].index);
     wgmma_claim(partial);
 #pragma unroll
-    for (int i = 0; i < TILE_N / 2; ++i) acc[slab][i] += scales.applied(partial[i], slab, i);
+    for (int i = 0; i < TILE_N / 2; ++i) acc[slab][i] += scales.applied(partial[i], i);
     wgmma_claim(acc[slab]);  // or the additions sink below the next wgmmas, and spill
   }
 }
 
 template <class Epilogue>
-DEVICE void sum_tile(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, u32 steps, int warp, Epilogue& epilogue,
-                     BlockScales scales) {
+DEVICE void sum_tile(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, u32 steps, int warp, Epilogue& epilogue) {
   if constexpr (!is_fp8<Input>) return sum_in_place(acc, pipeline, state, steps, warp, epilogue);
   constexpr int STRETCH = 1 + SPARSE;
 #pragma unroll
   for (int i = 0; i < SLABS * TILE_N / 2; ++i) acc[i % SLABS][i / SLABS] = 0;
 #pragma unroll 1
-  for (u32 left = steps; left >= STRETCH; left -= STRETCH) sum_stretch<STRETCH>(acc, pipeline, state, warp, scales);
-  if (steps % STRETCH) sum_stretch<1>(acc, pipeline, state, warp, scales);
+  for (u32 left = steps; left >= STRETCH; left -= STRETCH) sum_stretch<STRETCH>(acc, pipeline, state, warp);
+  if (steps % STRETCH) sum_stretch<1>(acc, pipeline, state, warp);
 }
 
-// For a warpgroup whose rows all lie past its group's end: it leaves the tensor cores to the other.
+// For a warpgroup whose rows all lie past the end: it leaves the tensor cores to the other.
 DEVICE void pass_over(const Pipeline& pipeline, PipelineState& state, u32 steps) {
 #pragma unroll 1
   for (u32 step = 0; step < steps; ++step, state.next()) {
@@ -158,6 +157,8 @@ DEVICE void pass_over(const Pipeline& pipeline, PipelineState& state, u32 steps)
 template <class Scheduler, class Epilogue>
 DEVICE void consume(const Product& p, const ClusterOrder& order, Scheduler scheduler, const Pipeline& pipeline,
                     Epilogue& epilogue, int warp) {
+  // Other products can be flipped to fit few rows.
+  constexpr bool MAY_IDLE = (GROUPED || SCALED_BY == Scale::BLOCK) && Scheduler::ONLY_WHOLE_TILES && !TAKES_TURNS;
   const int group = warp / 4;
   Accumulators acc;
   PipelineState state;
@@ -171,45 +172,34 @@ DEVICE void consume(const Product& p, const ClusterOrder& order, Scheduler sched
     Origin corner = origin_of(order, work);
     corner.row += PINGPONG ? 0 : group * GROUP_ROWS;
     // The shuffle tells the compiler that the warp does not diverge.
-    if (GROUPED && !PINGPONG && __shfl_sync(ALL_LANES, int(corner.row >= corner.end), 0)) {
+    if (MAY_IDLE && __shfl_sync(ALL_LANES, int(corner.row >= (GROUPED ? corner.end : p.m)), 0)) {
       pass_over(pipeline, state, work.steps);
       continue;
     }
     corner.row += warp % 4 * 16;
     const typename Epilogue::Prefetched prefetched(p, corner);
-    const bool backwards = goes_backwards(turn);
-    const BlockScales scales(p, corner, work.first_step + (backwards ? work.steps - 1 : 0), backwards ? -1 : 1);
-    sum_tile(acc, pipeline, state, work.steps, warp, epilogue, scales);
+    sum_tile(acc, pipeline, state, work.steps, warp, epilogue);
     if (scheduler.reduce(acc, corner, p, pipeline, warp)) epilogue.finish_tile(acc, prefetched, corner);
   }
   epilogue.flush();
 }
 
-template <class Scheduler>
+template <class Fetcher, class Scheduler>
 DEVICE void produce(const Product& p, const ClusterOrder& order, Scheduler scheduler, const Pipeline& pipeline,
                     const Sources& from) {
   PipelineState state;
   Work work;
   for (u32 turn = 0; scheduler.next(work); ++turn) {
     const bool backwards = goes_backwards(turn);
-    const Origin tile = origin_of(order, work);
-    const A a(from.a, from.a_edge, sharers_of_a(), p.a.batch_stride ? tile.batch : 0, tile.row, GROUPED ? tile.end : p.m);
-    const B b(from.b, from.b_edge, sharers_of_b(), p.b.batch_stride ? tile.batch : 0, tile.column, p.n);
-    const B up(from.up, from.up_edge, b.sharers, b.batch, tile.column, p.n);
+    const Fetcher fetcher(p, origin_of(order, work), from);
 #pragma unroll 1
     for (u32 done = 0; done < work.steps; ++done, state.next()) {
-      const u32 step = work.first_step + (backwards ? work.steps - 1 - done : done);
-      const u32 stage = address_of(pipeline.stages[state.stage]), full = pipeline.full(state.stage);
-      mbarrier_wait(pipeline.empty(state.stage), state.parity ^ 1);
-      mbarrier_arrive_expecting(full, a.bytes() + SUMS * b.bytes());
-      a.fetch(stage, step, full);
-      b.fetch(stage + B_OFFSET, step, full);
-      if (GATED) up.fetch(stage + B_OFFSET + WIDTH * LINE, step, full);
+      fetcher.fetch(pipeline, state, work.first_step + (backwards ? work.steps - 1 - done : done));
     }
   }
   // The block has to outlive the others' signals to it.
 #pragma unroll 1
-  for (int i = 0; CLUSTER > 1 && i < STAGES; ++i, state.next()) mbarrier_wait(pipeline.empty(state.stage), state.parity ^ 1);
+  for (int i = 0; CLUSTER > 1 && i < STAGES; ++i, state.next()) pipeline.await_empty(state);
 }
 
 // Memory would idle while the barriers are set up and TMA fetches its descriptors. Blocks that share an
@@ -230,16 +220,18 @@ DEVICE void run_product(const Product& p, const ClusterOrder& order, const typen
     StageBuffers stages;
     typename Epilogue::Buffers buffers[8];  // by multiplying warp
     Barriers barriers;
+    StageScales scales[STAGES];  // the launch has room for them under block scales alone
   };
   extern __shared__ __align__(1024) u8 shared_bytes[];
   Shared& shared = *reinterpret_cast<Shared*>(in_register(shared_bytes));
-  const Pipeline pipeline = {shared.stages, shared.barriers};
+  const Pipeline pipeline = {shared.stages, shared.barriers, shared.scales};
   const Scheduler scheduler = {schedule};
   // The shuffle tells the compiler that the value is the same across the warp.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), consumer = warp - FIRST_CONSUMER;
   const bool is_consumer = u32(consumer) < 8;
-  constexpr bool NEEDS_ALL = SLABS * TILE_N > 256 || SCALED_BY == Scale::BLOCK;
-  constexpr int PRODUCER_REGISTERS = (Scheduler::ONLY_WHOLE_TILES && !GATED && !GROUPED) || NEEDS_ALL ? 24 : 40;
+  constexpr bool NEEDS_ALL = SLABS * TILE_N > 256;
+  constexpr bool FETCHES_SIMPLY = Scheduler::ONLY_WHOLE_TILES && !GATED && !GROUPED && SCALED_BY != Scale::BLOCK;
+  constexpr int PRODUCER_REGISTERS = FETCHES_SIMPLY || NEEDS_ALL ? 24 : 40;
 
   if (warp == PRODUCER && elect_one()) {
     A::prefetch(from.a);
@@ -259,7 +251,13 @@ DEVICE void run_product(const Product& p, const ClusterOrder& order, const typen
 
   if (!is_consumer) {
     if constexpr (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
-    if (warp == PRODUCER && elect_one()) produce(p, order, scheduler, pipeline, from);
+    if (SCALED_BY == Scale::BLOCK && warp == PRODUCER + 1) {
+      produce<ScaleFetcher>(p, order, scheduler, pipeline, from);
+      copy_async_commit();
+      copy_async_wait<0>();
+    } else if (warp == PRODUCER && elect_one()) {
+      produce<OperandFetcher>(p, order, scheduler, pipeline, from);
+    }
   } else {
     if constexpr (MOVES_REGISTERS) grow_registers<252 - PRODUCER_REGISTERS / 2>();
     if (!WARPS_STORE && consumer == 0 && elect_one()) tma_prefetch(d);

@@ -14,30 +14,7 @@ constexpr int B_OFFSET = ceil_div(A_BYTES, 1024) * 1024;
 
 using StageBuffers = u8[STAGES][B_OFFSET + TILE_N * LINE];
 struct Barriers { u64 full[STAGES], empty[STAGES], gathered; };
-
-struct Pipeline {
-  StageBuffers& stages;
-  Barriers& barriers;
-
-  DEVICE u32 full(int stage) const { return address_of(&barriers.full[stage]); }
-  DEVICE u32 empty(int stage) const { return address_of(&barriers.empty[stage]); }
-
-  DEVICE void init() const {
-#pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) {
-      mbarrier_init(full(stage), 1);
-      mbarrier_init(empty(stage), TILE_WARPS * CLUSTER);
-    }
-  }
-
-  // Tells every block of the cluster that this warp is done with the stage.
-  DEVICE void release(int stage) const {
-    const int lane = threadIdx.x % 32;
-    if (lane >= CLUSTER) return;
-    if constexpr (CLUSTER > 1) mbarrier_arrive_at(empty(stage), lane);
-    else mbarrier_arrive(empty(stage));
-  }
-};
+struct StageScales { float rows[TILE_M], column; };
 
 // A place in the pipeline, and the parity of the laps before it.
 struct PipelineState {
@@ -52,6 +29,33 @@ struct PipelineState {
   DEVICE void skip(u32 steps) {
     parity ^= (stage + steps) / STAGES % 2;
     stage = (stage + steps) % STAGES;
+  }
+};
+
+struct Pipeline {
+  StageBuffers& stages;
+  Barriers& barriers;
+  StageScales (&scales)[STAGES];
+
+  DEVICE u32 full(int stage) const { return address_of(&barriers.full[stage]); }
+  DEVICE u32 empty(int stage) const { return address_of(&barriers.empty[stage]); }
+
+  DEVICE void init() const {
+#pragma unroll
+    for (int stage = 0; stage < STAGES; ++stage) {
+      mbarrier_init(full(stage), SCALED_BY == Scale::BLOCK ? 1 + 32 : 1);
+      mbarrier_init(empty(stage), TILE_WARPS * CLUSTER);
+    }
+  }
+
+  DEVICE void await_empty(PipelineState state) const { mbarrier_wait(empty(state.stage), state.parity ^ 1); }
+
+  // Tells every block of the cluster that this warp is done with the stage.
+  DEVICE void release(int stage) const {
+    const int lane = threadIdx.x % 32;
+    if (lane >= CLUSTER) return;
+    if constexpr (CLUSTER > 1) mbarrier_arrive_at(empty(stage), lane);
+    else mbarrier_arrive(empty(stage));
   }
 };
 
@@ -156,4 +160,24 @@ using B = Operand<WIDTH, B_K_MAJOR, CLUSTER_M>;
 struct Sources {
   const A::Source& a;
   const TensorMap &a_edge, &b, &b_edge, &up, &up_edge;
+};
+
+// Fills the stages of one tile.
+struct OperandFetcher {
+  const A a;
+  const B b, up;
+
+  DEVICE OperandFetcher(const Product& p, Origin tile, const Sources& from)
+      : a(from.a, from.a_edge, sharers_of_a(), p.a.batch_stride ? tile.batch : 0, tile.row, GROUPED ? tile.end : p.m),
+        b(from.b, from.b_edge, sharers_of_b(), p.b.batch_stride ? tile.batch : 0, tile.column, p.n),
+        up(from.up, from.up_edge, b.sharers, b.batch, tile.column, p.n) {}
+
+  DEVICE void fetch(const Pipeline& pipeline, PipelineState state, u32 step) const {
+    const u32 stage = address_of(pipeline.stages[state.stage]), full = pipeline.full(state.stage);
+    pipeline.await_empty(state);
+    mbarrier_arrive_expecting(full, a.bytes() + SUMS * b.bytes());
+    a.fetch(stage, step, full);
+    b.fetch(stage + B_OFFSET, step, full);
+    if (GATED) up.fetch(stage + B_OFFSET + WIDTH * LINE, step, full);
+  }
 };

@@ -1,7 +1,8 @@
 // The scales that one lane needs, fetched before it needs them.
 #pragma once
 #include "../epilogue.cuh"
-#include "tile.cuh"
+#include "pipeline.cuh"
+#include "ptx/ampere.cuh"
 
 // For the epilogue: those of its own rows, and of two adjacent columns of every 64, as LaneBias has them.
 struct LaneFactors {
@@ -22,43 +23,39 @@ struct LaneFactors {
   }
 };
 
-// For the main loop, where a step is a block of k, and a tile lies within one block of n. Each lane loads
-// the scale of one of its warp's rows during the step before, from a line that the L2 was asked for earlier still.
-struct BlockScales {
-  static constexpr int AHEAD = 8;  // steps
-  const Product& p;
-  const int direction;
-  int step;
-  const float *of_row, *of_column;
-  float next_row, next_column, current[2 * SLABS];
+// Block scales travel with their stage, as a step is a block of k, and a tile lies within one block of n.
+// A warp of their own fetches them: TMA would need m to be a multiple of 4, and groups to start on one.
+struct ScaleFetcher {
+  const float *rows, *column;  // of the first step
+  const u32 all_rows;
+  const int inside;  // rows, from this lane's first on
 
-  DEVICE BlockScales(const Product& p, Origin corner, int first_step, int direction) : p(p), direction(direction), step(first_step) {
-    if constexpr (SCALED_BY != Scale::BLOCK) return;
-    const int lane = threadIdx.x % 32;
-    of_row = p.block_scale_a(0, corner.row + lane / 16 % SLABS * 64 + lane % 16);
-    of_column = p.block_scale_b(0, corner);
-    fetch();
-    prefetch_to_l2(of_column + within(step + 8 * lane * direction));
-    prefetch_to_l2(row_at(step + (1 + lane % AHEAD) * direction));
-  }
+  DEVICE ScaleFetcher(const Product& p, Origin tile, const Sources&)
+      : rows(p.block_scale_a(0, tile.row + threadIdx.x % 32)), column(p.block_scale_b(0, tile)), all_rows(p.all_rows),
+        inside((GROUPED ? tile.end : p.m) - tile.row - threadIdx.x % 32) {}
 
-  DEVICE void advance() {
-    if constexpr (SCALED_BY != Scale::BLOCK) return;
-    const float own = next_row * next_column;
+  DEVICE void fetch(const Pipeline& pipeline, PipelineState state, u32 step) const {
+    StageScales& scales = pipeline.scales[state.stage];
+    const u32 to = address_of(scales.rows) + threadIdx.x % 32 * 4;
+    const float* from = rows + u64(step) * all_rows;
+    pipeline.await_empty(state);
 #pragma unroll
-    for (int i = 0; i < 2 * SLABS; ++i) current[i] = __shfl_sync(ALL_LANES, own, i * 8 + threadIdx.x % 32 / 4);
-    step += direction;
-    fetch();
-    prefetch_to_l2(row_at(step + AHEAD * direction));
+    for (int row = 0; row < TILE_M; row += 32) copy_async<4>(to + 4 * row, from + row, row < inside ? 4 : 0);
+    if (threadIdx.x % 32 == 0) copy_async<4>(address_of(&scales.column), column + step, 4);
+    mbarrier_arrive_after_copies(pipeline.full(state.stage));
+  }
+};
+
+// Those of a lane's two rows in one slab.
+struct BlockScales {
+  float of_rows[2] = {1, 1};
+
+  DEVICE BlockScales(const StageScales& scales, int slab, int warp) {
+    if constexpr (SCALED_BY != Scale::BLOCK) return;
+    const float* rows = scales.rows + warp / 4 * GROUP_ROWS + slab * 64 + warp % 4 * 16;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) of_rows[i] = rows[row_of(2 * i)] * scales.column;
   }
 
-  DEVICE float applied(float sum, int slab, int i) const { return SCALED_BY == Scale::BLOCK ? sum * current[2 * slab + i / 2 % 2] : sum; }
-
-  DEVICE u32 within(int block) const { return max(0, min(block, (p.k - 1) / SCALE_BLOCK)); }
-  DEVICE const float* row_at(int block) const { return of_row + u64(within(block)) * u32(p.all_rows); }
-
-  DEVICE void fetch() {
-    next_row = *row_at(step);
-    next_column = of_column[within(step)];
-  }
+  DEVICE float applied(float sum, int i) const { return sum * of_rows[i / 2 % 2]; }
 };
