@@ -170,6 +170,7 @@ def test_each_row_has_its_own_groups_weights_and_the_rest_stay(each, k, n, offse
     [
         ({"routing": "skewed"}, [SIMT, MMA, WIDE, PINGPONG, "wgmma_256x96_coop_c1x2_s4"]),
         ({"groups": 2, "m": 2500, "n": 136, "k": 64}, [PINGPONG]),  # more than one band
+        ({"groups": 4, "m": 150, "n": 136, "k": 6144}, [WIDE]),  # a cluster for each tile
         ({"gated": True}, [SIMT, MMA, COOP]),
         ({"dtype": "e4m3", "scale": "block", "k": 272}, [SIMT, MMA, COOP]),
     ],

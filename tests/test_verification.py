@@ -159,12 +159,18 @@ def with_gpu_reference(monkeypatch):
         {"layout": "TN", "bias": True, "activation": "gelu", "alpha": -0.5, "batch_count": 2},
         {"layout": "TT", "dtype": "fp32", "activation": "relu", "lda": 80, "n": 1100},
         {"dtype": "e4m3", "batch_count": 3, "stride_b": 0, "bias": True},
+        {"dtype": "e4m3", "scale": "tensor"},
+        {"dtype": "e4m3", "scale": "row", "layout": "TN", "n": 1100, "batch_count": 2},
+        {"dtype": "e4m3", "scale": "block", "layout": "NT", "n": 1200, "k": 272},
+        {"op": "grouped-gemm", "groups": 9, "m": 300, "routing": "skewed"},
+        {"op": "grouped-gemm", "groups": 3, "dtype": "e4m3", "scale": "block", "n": 140, "k": 272},
     ],
 )
 def test_the_gpus_reference_agrees_with_the_hosts(with_gpu_reference, flags):
     flags = {"m": 70, "n": 67, "k": 35, "instance": ["simt_32x32x16_t4x4"], **flags}
     wider = Baseline("none", lambda *_: (), bounds=lambda _: [reference.UNFUSED, reference.EAGER])
-    record = with_gpu_reference(replace(ops.find("gemm"), baselines=(wider,)), **flags)
+    op = replace(ops.find(flags.pop("op", "gemm")), baselines=(wider,))
+    record = with_gpu_reference(op, **flags)
     assert record.gpu_reference[:2] == ("the main draw", "a second draw")
     assert record.tested and not record.failures
 

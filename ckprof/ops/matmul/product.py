@@ -269,9 +269,10 @@ def _stored(tensor: Tensor) -> Argument:
     return Pointer(tensor.name), np.int64(tensor.strides[1]), np.int64(batch_stride(tensor))
 
 
-def view(matrix: Matrix | None) -> Argument:
+def view(matrix: Matrix | None, first: int = 0) -> Argument:
     if matrix is None:
         return Pointer(None), *np.zeros(3, np.int64)
     tensor = matrix.tensor
     strides = tensor.strides[:0:-1] if matrix.transposed else tensor.strides[1:]
-    return Pointer(tensor.name), *map(np.int64, (batch_stride(tensor), *strides))
+    pointer = Pointer(tensor.name, first * tensor.dtype.size)
+    return pointer, *map(np.int64, (batch_stride(tensor), *strides))

@@ -36,22 +36,25 @@ def _joined(of_gate: Chunk, of_up: Chunk) -> list[Expected]:
     return [replace(gate, values=values, errors=errors)]
 
 
-def _grouped(p: Product, sample: Sample) -> Iterator[Chunk]:
-    inputs = sample.inputs
+def within_group(p: Product, sample: Sample, group: int, rows: slice) -> tuple[Product, Sample]:
+    """The product, with no groups, that gives those rows of d."""
+    own = {name: x[group] for name, x in sample.inputs.items() if x.ndim == 3}
+    own["a"] = sample.inputs["a"][rows]
+    if p.scales:
+        own["scale_a"] = sample.inputs["scale_a"][:, rows]
+    return replace(p, m=len(own["a"]), groups=None), replace(sample, inputs=own)
 
+
+def _grouped(p: Product, sample: Sample) -> Iterator[Chunk]:
     def of_group(group: int, first: int, end: int) -> list[Expected]:
-        own = {name: x[group] for name, x in inputs.items() if x.ndim == 3}
-        own["a"] = inputs["a"][first:end]
-        if p.scales:
-            own["scale_a"] = inputs["scale_a"][:, first:end]
-        parts = chunks(replace(p, m=end - first, groups=None), replace(sample, inputs=own))
+        parts = chunks(*within_group(p, sample, group, slice(first, end)))
         return [replace(x, first=x.first + first * p.n) for chunk in parts for x in chunk()]
 
     def unwritten(first: int, end: int) -> list[Expected]:
         errors = dict.fromkeys(sample.bounds, np.zeros(1))
         return [Expected("d", first * p.n, np.full((end - first, p.n), np.nan), errors)]
 
-    ends = inputs["offsets"].tolist()
+    ends = sample.inputs["offsets"].tolist()
     for group, (start, end) in enumerate(itertools.pairwise([0, *ends, p.m])):
         function = partial(of_group, group) if group < len(ends) else unwritten
         for first in range(start, end, _ROWS):

@@ -9,13 +9,25 @@ struct Operand {
   i64 batch_stride, row_stride, column_stride;
 };
 
-struct Numbers { double alpha, sum_factor, underflow, slope, tanh_error, roundoff, smallest; };
+// Of the rows of a, or of the columns of b.
+struct Scales {
+  const float* data;  // may be null
+  i64 line_stride, block_stride;
+  int lines;  // that share one
+
+  DEVICE double at(int line, int term) const { return data ? data[line / lines * line_stride + term / 128 * block_stride] : 1; }
+};
+
+struct Numbers { double alpha, epilogue_error, sum_factor, underflow, slope, tanh_error, roundoff, smallest; };
 
 // TILE lines of DEPTH terms. Neighbouring threads take neighbouring elements.
-DEVICE void stage(double (&to)[DEPTH][TILE + 1], const INPUT* from, i64 line_stride, i64 term_stride, int lines, int terms) {
+DEVICE void stage(double (&to)[DEPTH][TILE + 1], const INPUT* from, i64 line_stride, i64 term_stride, const Scales& scales,
+                  int first_line, int first_term, int lines, int terms) {
   for (int i = threadIdx.x; i < TILE * DEPTH; i += SIDE * SIDE) {
-    const int line = term_stride == 1 ? i / DEPTH : i % TILE, term = term_stride == 1 ? i % DEPTH : i / TILE;
-    to[term][line] = line < lines && term < terms ? load_float(from + line * line_stride + term * term_stride) : 0;
+    const int across = term_stride == 1 ? i / DEPTH : i % TILE, down = term_stride == 1 ? i % DEPTH : i / TILE;
+    const bool is_inside = across < lines - first_line && down < terms - first_term;
+    const int line = is_inside ? first_line + across : 0, term = is_inside ? first_term + down : 0;
+    to[down][across] = is_inside ? load_float(from + line * line_stride + term * term_stride) * scales.at(line, term) : 0;
   }
 }
 
@@ -24,16 +36,16 @@ DEVICE double gelu(double x) {
   return 0.5 * x * (1 + tanh(0.7978845608 * x * (1 + 0.044715 * x * x)));
 }
 
-extern "C" __global__ void reference(const Operand a, const Operand b, const BIAS* bias, float* values, float* errors,
-                                     float* unfused_errors, float* eager_errors, int m, int n, int k, int is_gelu, int is_relu,
-                                     const Numbers p) {
+extern "C" __global__ void reference(const Operand a, const Operand b, const Scales of_a, const Scales of_b, const BIAS* bias,
+                                     float* values, float* errors, float* unfused_errors, float* eager_errors, int m, int n, int k,
+                                     int is_gelu, int is_relu, const Numbers p) {
   __shared__ double left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];
   const int down = ceil_div(m, TILE), across = ceil_div(n, TILE), y = threadIdx.x / SIDE, x = threadIdx.x % SIDE;
   const i64 batch = blockIdx.x / down / across, top = blockIdx.x % down * TILE, first = blockIdx.x / down % across * TILE;
   double sums[EACH][EACH] = {}, row_squares[EACH] = {}, column_squares[EACH] = {};
   for (int done = 0; done < k; done += DEPTH) {
-    stage(left, a.data + batch * a.batch_stride + top * a.row_stride + done * a.column_stride, a.row_stride, a.column_stride, m - top, k - done);
-    stage(right, b.data + batch * b.batch_stride + first * b.column_stride + done * b.row_stride, b.column_stride, b.row_stride, n - first, k - done);
+    stage(left, a.data + batch * a.batch_stride, a.row_stride, a.column_stride, of_a, top, done, m, k);
+    stage(right, b.data + batch * b.batch_stride, b.column_stride, b.row_stride, of_b, first, done, n, k);
     __syncthreads();
     for (int term = 0; term < DEPTH; ++term) {
       for (int i = 0; i < EACH; ++i) {
@@ -53,7 +65,7 @@ extern "C" __global__ void reference(const Operand a, const Operand b, const BIA
     const double product = p.alpha * sums[i][j], added = bias ? load_float(bias + column) : 0, sum = product + added;
     const double norms = sqrt(row_squares[i]) * sqrt(column_squares[j]) * fabs(p.alpha);
     const double underflow = p.underflow * (fabs(p.alpha) > 1 ? fabs(p.alpha) : 1);
-    double error = p.slope * (0x1p-22 * (fabs(product) + fabs(added)) + p.sum_factor * norms + underflow);
+    double error = p.slope * (p.epilogue_error * (fabs(product) + fabs(added)) + p.sum_factor * norms + underflow);
     if (is_gelu) error += p.tanh_error * fabs(sum);
     values[at] = is_gelu ? gelu(sum) : is_relu && sum < 0 ? 0 : sum;
     errors[at] = error;

@@ -73,7 +73,7 @@ def chunks(product: Product, sample: Sample) -> Iterator[Chunk]:
         if EAGER in extras:
             extras[EAGER] += 2 * rounding(x)
         scaled_norms = _norms(left, "mk,mk->m")[:, None] * np.abs(alpha) * slope
-        error *= (8 if p.scales else 4) * U * slope
+        error *= epilogue_error(p) * slope
         error += scaled_norms * (factor * b_norms[batch])
         if underflow := underflow_error(p):
             error += underflow * np.maximum(np.abs(alpha), 1) * slope
@@ -130,6 +130,11 @@ def _chunk_rows(p: Product) -> int:
     """Enough rows to repay BLAS's packing of b, and few enough to share out and stay small."""
     width = max(p.n, p.k)
     return max(1, min(max(128, (1 << 18) // width), (1 << 22) // width, max(32, p.m // 16)))
+
+
+def epilogue_error(p: Product) -> float:
+    """As a share of each term that the epilogue scales and adds in fp32."""
+    return (8 if p.scales else 4) * U
 
 
 def underflow_error(p: Product) -> float:

@@ -12,12 +12,15 @@ from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, Config, steps_of
 
 _SOURCE = Path(__file__).with_name("wgmma.cu")
 _FEW_ACCUMULATORS = 96  # with so many, a thread's own 168 registers will do
+_LONG_SUM = 96  # steps, beside which a block's start costs little
 
 
 def schedule_of(c: Config, p: Product, target: Target) -> schedulers.Schedule:
     tiles, steps, slots = c.tiles(p), steps_of(p), target.persistent_clusters(c.sharers)
     if p.groups:
-        return schedulers.over_groups(tiles, steps, slots, _order(c, p))
+        # Persistent blocks drift apart over long sums, and then no longer share b in the L2.
+        is_long = steps >= _LONG_SUM and not c.is_pingpong
+        return schedulers.over_groups(tiles, steps, tiles if is_long else slots, _order(c, p))
     if c.two_pass:
         return schedulers.first_pass(tiles, steps, c.first_pass_parts(p, target))
     if c.split_k > 1:
