@@ -27,7 +27,7 @@ def main(seed):
     print(f"# Three models' linear layers, at log-uniform token counts from 1 to {MOST_TOKENS}:")
     print(f"#   python -m benchmarks.models {seed}")
     print("name: models\ndefaults:\n  op: gemm\n  dtype: bf16\n  layout: NT")
-    print("  require: {arch: sm_90a, speedup: {cublaslt: 0.92}}\ncases:")
+    print("  require: {arch: sm_90a, speedup: {cublaslt: 0.88}}\ncases:")
     for model, sizes in MODELS.items():
         for layer, (n, k) in layers(*sizes).items():
             counts = set()

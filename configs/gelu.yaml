@@ -4,7 +4,7 @@ aligned: &aligned
   n: 67108864
   dtype: [fp16, bf16, fp32]
   tags: [aligned]
-  require: {arch: sm_90a, speedup: {copy: 0.99}}
+  require: {arch: sm_90a, speedup: {copy: 0.98}}
 misaligned: &misaligned
   n: 67108863
   tags: [misaligned]

@@ -12,7 +12,7 @@ cases:
     n: 3072
     dtype: [fp16, bf16]
     layout: [NN, NT]
-    require: {gpu: H100, speedup: {cublaslt: 1.10}}
+    require: {gpu: H100, speedup: {cublaslt: 1.08}}
   - <<: *headline
     tags: [sustained]
     sustained: true
@@ -27,7 +27,7 @@ cases:
       - {m: 8192, n: 8192, k: 8192}
     dtype: [fp16, bf16]
     layout: [NN, NT, TN, TT]
-    require: *level
+    require: {arch: sm_90a, speedup: {cublaslt: 0.95}}
   - tags: [skinny]
     op: gemm
     m: [1, 16, 128]

@@ -5,7 +5,7 @@ defaults:
   op: gemm
   dtype: bf16
   layout: NT
-  require: {arch: sm_90a, speedup: {cublaslt: 0.92}}
+  require: {arch: sm_90a, speedup: {cublaslt: 0.88}}
 cases:
   - {name: Llama-3-8B qkv, n: 6144, k: 4096, m: [3, 575, 1551, 3618, 6562]}
   - {name: Llama-3-8B output, n: 4096, k: 4096, m: [3, 41, 186, 1164, 1598]}

@@ -19,6 +19,7 @@ cases:
     k: 272
     routing: skewed
     sizes: [{gated: false}, {gated: true}, {dtype: e4m3, scale: block}]
+  - {op: grouped-gemm, groups: 4, m: 150, n: 136, k: 6144, instance: "wgmma_*_coop_*"}
   - {op: quantize, m: 9, k: [300, 20000], scale: [row, block]}
   - {op: layernorm, m: 3, n: [777, 40001, 262144], stats: true, write_sum: true}
   - {op: gelu, n: 5001, offset: {x: 3}}

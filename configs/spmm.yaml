@@ -14,5 +14,5 @@ cases:
   - tags: [int8]
     dtype: int8
     layout: NT
-    require: &ahead {arch: sm_90a, speedup: {cusparselt: 1.0}}
-  - {tags: [fp8], dtype: e4m3, layout: NT, require: *ahead}
+    require: {arch: sm_90a, speedup: {cusparselt: 1.0}}
+  - {tags: [fp8], dtype: e4m3, layout: NT, require: *level}
