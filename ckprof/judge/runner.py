@@ -59,7 +59,7 @@ class Runner:
             self._module, names, arguments, seed, self._device, self._precisions.dtype
         )
         if self.emulated and "triton" in sys.modules:
-            from ckprof.compilers.triton.internals import interpret_every_launch
+            from ckprof.compilers.triton.internals.interpreter import interpret_every_launch
 
             interpret_every_launch()
 

@@ -44,7 +44,7 @@ class Source:
                 cloudpickle.register_pickle_by_value(module)
         dumps = cloudpickle.dumps
         if "triton" in sys.modules:
-            from ckprof.compilers.triton.internals import pickled as dumps
+            from ckprof.compilers.triton.internals.function import pickled as dumps
         try:
             return cls(name, code_digest(functions), pickled=dumps(functions))
         except (pickle.PicklingError, TypeError) as error:

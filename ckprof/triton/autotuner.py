@@ -10,8 +10,9 @@ from typing import Any
 
 import triton
 
-from ckprof.compilers.triton import internals
-from ckprof.compilers.triton.internals import OUT_OF_RESOURCES, Function, extents_of, with_tensors
+from ckprof.compilers.triton.internals import compiler
+from ckprof.compilers.triton.internals.function import Function, extents_of, with_tensors
+from ckprof.compilers.triton.internals.interpreter import interpret
 from ckprof.core.errors import CkprofError, InstanceError, MachineError, Status, UsageError, suggest
 from ckprof.core.record import Record
 from ckprof.core.settings import Settings
@@ -60,7 +61,7 @@ def autotune(
     return lambda function: Autotuner(function, check, settings, as_tritons)
 
 
-class Autotuner(internals.Autotuner):  # type: ignore[misc]
+class Autotuner(compiler.Autotuner):  # type: ignore[misc]
     """`records` has one for each key that it has tuned or remembered."""
 
     def __init__(self, fn: Any, check: Check, settings: Settings, more: Sequence[Any]) -> None:
@@ -173,8 +174,8 @@ class Autotuner(internals.Autotuner):  # type: ignore[misc]
             self.reset_to_zero,
         ]
         code += [vars(self._check), CallProblem, CapturedCall, Bound]
-        compiler = internals.version(), internals.environment(), self._function.digest
-        return [*compiler, *by_name, checker_digest(), *map(code_digest, code)]
+        versions = compiler.version(), compiler.environment(), self._function.digest
+        return [*versions, *by_name, checker_digest(), *map(code_digest, code)]
 
     def _captured(
         self, by_name: Mapping[str, Any], arguments: Mapping[str, Any], grid: Any, arch: str
@@ -219,8 +220,8 @@ class Autotuner(internals.Autotuner):  # type: ignore[misc]
         """One that has won elsewhere if it can be, since that has passed a check."""
         ranked = sorted(configs, key=lambda config: config not in self.cache.values())
         for config in ranked:
-            with suppress(*OUT_OF_RESOURCES, RuntimeError):
-                if internals.loads(self.fn, given | config.all_kwargs()):
+            with suppress(*compiler.OUT_OF_RESOURCES, RuntimeError):
+                if compiler.loads(self.fn, given | config.all_kwargs()):
                     return config
         return ranked[0]
 
@@ -237,7 +238,7 @@ class Autotuner(internals.Autotuner):  # type: ignore[misc]
         keywords = self._function.completed(given)
         try:
             if not warmup:
-                internals.interpret(self._function, keywords, extents_of(grid, keywords))
+                interpret(self._function, keywords, extents_of(grid, keywords))
         except InstanceError as error:
             raise CkprofError(f"{self._function.name}: {error}") from None
 

@@ -11,7 +11,12 @@ import numpy as np
 
 from ckprof.compilers.base import Binary
 from ckprof.compilers.triton import TritonLaunch, launch_of
-from ckprof.compilers.triton.internals import Function, TensorDescriptor, extents_of, with_tensors
+from ckprof.compilers.triton.internals.function import (
+    Function,
+    TensorDescriptor,
+    extents_of,
+    with_tensors,
+)
 from ckprof.core.errors import UsageError
 from ckprof.core.plan import Copy, Kernel, Memset, Plan, Step
 from ckprof.core.tensor import UNWRITTEN_BYTE, Role, Tensor

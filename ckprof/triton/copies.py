@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ckprof.compilers.triton.internals import StandIn, with_tensors
+from ckprof.compilers.triton.internals.function import StandIn, with_tensors
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.tensor import Role, Tensor
 

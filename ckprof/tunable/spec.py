@@ -174,7 +174,7 @@ def _beside(caller: Path, path: _Path) -> Path:
 def _triton_function(source: object) -> Any:
     if "triton" not in sys.modules:
         raise UsageError(f"expected a CUDA file or a @triton.jit function, not {source!r:.60}")
-    from ckprof.compilers.triton.internals import Function
+    from ckprof.compilers.triton.internals.function import Function
 
     return Function.of(source)
 

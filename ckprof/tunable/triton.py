@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ckprof.compilers.triton import internals, launch_of
-from ckprof.compilers.triton.internals import Function, StandIn, TensorDescriptor
+from ckprof.compilers.triton import launch_of
+from ckprof.compilers.triton.internals.compiler import is_option
+from ckprof.compilers.triton.internals.function import Function, StandIn, TensorDescriptor
 from ckprof.core.errors import InstanceError, Status, UsageError, suggest
 from ckprof.core.plan import Step
 from ckprof.core.target import Target
@@ -26,7 +27,7 @@ class TritonLauncher:
     def check_parameters(self, names: Iterable[str]) -> None:
         function = self.function
         for name in names:
-            if name not in (*function.parameters, *self.runtime) and not internals.is_option(name):
+            if name not in (*function.parameters, *self.runtime) and not is_option(name):
                 hint = suggest(name, [*function.constexprs, "num_warps", "num_stages"])
                 raise UsageError(
                     f"{function.name} takes no {name}, and `runtime` does not list it; {hint}"

@@ -10,14 +10,15 @@ from typing import Any
 
 from ckprof.child import Child, ChildDied
 from ckprof.compilers.base import Binary
-from ckprof.compilers.triton import internals
-from ckprof.compilers.triton.internals import Function, StandIn
+from ckprof.compilers.triton.internals import compiler
+from ckprof.compilers.triton.internals.function import Function, StandIn, pickled, with_tensors
+from ckprof.compilers.triton.internals.interpreter import interpret
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Call, Kernel, KernelLaunch, Plan, Pointer, scratch_bytes
 from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 
-version = internals.version
+version = compiler.version
 
 _SCRATCH = "Triton's scratch"  # for the tensor descriptors that a kernel makes itself
 _PATIENCE = 600  # seconds for one compilation
@@ -52,7 +53,7 @@ class TritonLaunch(KernelLaunch):
 def launch_of(
     function: Function, keywords: Mapping[str, Any], grid: tuple[int, ...], arch: str
 ) -> TritonLaunch:
-    specialisation, passed = internals.specialised(function, keywords, arch)
+    specialisation, passed = compiler.specialised(function, keywords, arch)
     defines = ("function", function.digest), ("specialisation", specialisation)
     kernel = TritonKernel(
         function.file,
@@ -60,7 +61,7 @@ def launch_of(
         defines,
         compiler="triton",
         function=function,
-        example=internals.pickled(keywords),
+        example=pickled(keywords),
     )
     pdl = bool(keywords.get("launch_pdl"))
     return TritonLaunch(
@@ -76,7 +77,7 @@ def launch_of(
 
 
 def inputs(kernel: Kernel) -> list[str]:
-    return [version(), internals.environment(), *(text for _, text in kernel.defines)]
+    return [version(), compiler.environment(), *(text for _, text in kernel.defines)]
 
 
 def compile(kernel: Kernel, arch: str, *, line_info: bool) -> Binary:
@@ -111,7 +112,7 @@ def fitted(plan: Plan, binary_of: Callable[[Kernel], Binary], target: Target) ->
         launch,
         grid=grid,
         block=(facts["threads"],),
-        arguments=internals.lowered(launch.passed, facts, Pointer(_SCRATCH if needed else None)),
+        arguments=compiler.lowered(launch.passed, facts, Pointer(_SCRATCH if needed else None)),
         shared_bytes=facts["shared_bytes"],
         cluster=facts["cluster"],
         cooperative=facts["cooperative"],
@@ -129,8 +130,8 @@ def interpreted(launch: KernelLaunch, tensors: Mapping[str, Tensor]) -> Call:
         def placed(each: StandIn) -> StandIn:
             return replace(each, start=addresses[each.tensor]) if each.tensor else each
 
-        keywords = internals.with_tensors(dict(launch.keywords), placed)
+        keywords = with_tensors(dict(launch.keywords), placed)
         regions = [(addresses[name], tensor.span_bytes) for name, tensor in tensors.items()]
-        internals.interpret(launch.kernel.function, keywords, launch.programs, regions)
+        interpret(launch.kernel.function, keywords, launch.programs, regions)
 
     return call

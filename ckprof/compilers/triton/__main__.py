@@ -3,7 +3,7 @@
 import pickle
 
 from ckprof.child import parent
-from ckprof.compilers.triton import internals
+from ckprof.compilers.triton.internals import compiler
 from ckprof.core.errors import InstanceError
 
 if __name__ == "__main__":
@@ -11,6 +11,6 @@ if __name__ == "__main__":
     while True:
         function, example, arch = receive()
         try:
-            send(internals.compiled(function, pickle.loads(example), arch))
+            send(compiler.compiled(function, pickle.loads(example), arch))
         except InstanceError as error:
             send((error.status, str(error)))

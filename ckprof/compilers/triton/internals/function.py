@@ -1,0 +1,136 @@
+"""Triton's functions and their arguments, in a form that can go to another process."""
+
+import copy
+import io
+import linecache
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from triton.runtime import interpreter
+from triton.runtime.jit import JITCallable, JITFunction
+from triton.tools.tensor_descriptor import TensorDescriptor as TensorDescriptor
+
+from ckprof.core.dtypes import DType
+from ckprof.core.errors import UsageError
+
+FLOATS = {"fp16": DType.FP16, "bf16": DType.BF16, "fp32": DType.FP32, "fp64": DType.FP64}
+FLOATS |= {"fp8e4nv": DType.FP8_E4M3, "fp8e5": DType.FP8_E5M2}
+_JIT_OPTIONS = "do_not_specialize do_not_specialize_on_alignment debug noinline".split()  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """As much of a tensor as Triton looks at."""
+
+    tensor: str | None
+    dtype: Any
+    offset: int = 0  # bytes
+    start: int = 0  # the tensor's address, or as much of it as shows its alignment
+
+    def data_ptr(self) -> int:
+        return self.start + self.offset
+
+
+def with_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of arguments, with each tensor changed."""
+    if isinstance(value, dict):
+        return {name: with_tensors(each, change) for name, each in value.items()}
+    if isinstance(value, tuple):
+        items = [with_tensors(each, change) for each in value]
+        return getattr(value, "_make", tuple)(items)
+    if isinstance(value, TensorDescriptor):
+        value = copy.copy(value)
+        value.base, value.block_shape = change(value.base), list(value.block_shape)
+        return value
+    return change(value) if hasattr(value, "data_ptr") else value
+
+
+@dataclass(frozen=True)
+class Function:
+    """A `@triton.jit` function, under any `@triton.heuristics`."""
+
+    name: str
+    file: Path
+    digest: str
+    parameters: tuple[str, ...]
+    constexprs: frozenset[str]
+    heuristics: tuple[tuple[str, Callable[..., Any]], ...] = field(compare=False)
+    content: bytes = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, decorated: Any) -> "Function":
+        heuristics: list[Any] = []
+        while not isinstance(decorated, JITFunction | interpreter.InterpretedFunction):
+            if not hasattr(decorated, "fn"):
+                raise UsageError(f"expected a @triton.jit function, not {decorated!r:.60}")
+            heuristics += getattr(decorated, "values", {}).items()
+            decorated = decorated.fn
+        jit = loaded(content := pickled(decorated))
+        if jit.is_gluon():
+            raise UsageError(f"{jit.__name__} is written in Gluon, which ckprof cannot compile")
+        return cls(
+            jit.__name__,
+            Path(jit.fn.__code__.co_filename),
+            str((jit.cache_key, [getattr(jit, name) for name in _JIT_OPTIONS])),
+            tuple(jit.arg_names),
+            frozenset(each.name for each in jit.params if each.is_constexpr),
+            tuple(heuristics),
+            content,
+        )
+
+    def completed(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        whole = dict(keywords)
+        for name, heuristic in self.heuristics:
+            whole[name] = heuristic(dict(whole))
+        return self.default_values() | whole
+
+    def default_values(self) -> dict[str, Any]:
+        return {each.name: each.default for each in loaded(self.content).params if each.has_default}
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Triton compiles a function from its source, which a notebook has in memory alone."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, JITCallable | interpreter.InterpretedFunction):
+            return super().reducer_override(value)
+        function = value.fn
+        if function.__module__.startswith("triton.language"):
+            return getattr, (sys.modules[function.__module__], function.__name__)
+        kind = type(value) if isinstance(value, JITCallable) else JITFunction
+        facts = getattr(value, "kwargs", vars(value))
+        options = {name: facts[name] for name in _JIT_OPTIONS if name in facts}
+        return _rebuilt, (
+            kind,
+            function,
+            options,
+            linecache.getlines(function.__code__.co_filename),
+        )
+
+
+def _rebuilt(kind: type, function: Any, options: dict[str, Any], lines: list[str]) -> Any:
+    file = function.__code__.co_filename
+    if linecache.getlines(file) != lines:
+        linecache.cache[file] = 0, None, lines, file
+    return kind(function, **options)
+
+
+def pickled(value: object) -> bytes:
+    try:
+        _Pickler(content := io.BytesIO()).dump(value)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UsageError(f"the kernel uses what cannot go to a worker: {error}") from None
+    return content.getvalue()
+
+
+loaded = cache(pickle.loads)
+
+
+def extents_of(grid: Any, keywords: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(map(int, grid(dict(keywords)) if callable(grid) else grid))
