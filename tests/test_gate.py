@@ -58,20 +58,21 @@ def rows(path):
 def test_a_warning_reaches_every_output_and_fails_under_strict_alone(ckprof, described, tmp_path):
     out, junit, table, page = (tmp_path / f"a.{x}" for x in ("jsonl", "xml", "csv", "html"))
     draw, file = "wrong on the edge draw 'scaled by 1/100'", described()
-    status, text, _ = ckprof("tune", file, "--out", out, "--junit", junit, "--csv", table)
+    tune = "tune", file, "--no-time"  # a GPU that other tests keep busy is a warning too
+    status, text, _ = ckprof(*tune, "--out", out, "--junit", junit, "--csv", table)
     assert status == 0 and draw in words(text) and " warned " in text
     assert draw in ElementTree.parse(junit).findtext(".//system-out")
     assert draw in rows(table)[0]["warnings"]
     assert ckprof("report", out, "-o", page).status == 0 and "scaled by 1/100" in page.read_text()
 
-    strict = ckprof("tune", file, "--strict", "--json", "--junit", junit)
+    strict = ckprof(*tune, "--strict", "--json", "--junit", junit)
     assert strict.status == 1 and draw in ElementTree.parse(junit).findtext(".//failure")
     (stored,) = api.read_records(out)
     assert strict.records[0]["settings"] == stored.settings
     assert strict.records[0]["instances"][0]["warnings"] == list(stored.instances[0].warnings)
-    assert ckprof("compare --strict --threshold 500%", out, out).status == 1
-    assert ckprof("compare --threshold 500%", out, out).status == 0
-    assert ckprof("tune", described(fault=0), "--strict").status == 0
+    assert ckprof("compare --strict", out, out).status == 1
+    assert ckprof("compare", out, out).status == 0
+    assert ckprof("tune", described(fault=0), "--strict", "--no-time").status == 0
 
 
 def test_autotune_tells_of_its_winners_warnings(described):
