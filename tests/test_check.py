@@ -59,7 +59,8 @@ def test_kernelbenchs_files_and_the_gate(ckprof, tmp_path):
         text = textwrap.dedent(MODEL).format(name=name, softmax=softmax)
         path.write_text(text, "utf-8-sig", newline="\r\n")
     out = tmp_path / "records.jsonl"
-    done = ckprof("check --no-baselines --out", out, "--junit", tmp_path / "junit.xml", *paths)
+    line = "check --no-time --no-baselines --out"
+    done = ckprof(line, out, "--junit", tmp_path / "junit.xml", *paths)
     (record,) = api.read_records(out)
     warned, narrow, raises, unreadable = record.instances
     assert done.status == 1 and "--instance narrow" in done.out
