@@ -19,7 +19,6 @@ from ckprof.core.plan import (
     LauncherCall,
     Memset,
     Plan,
-    Step,
 )
 from ckprof.core.target import Machine, Target
 from ckprof.core.tensor import Tensor
@@ -71,6 +70,7 @@ class Backend(ABC):
     """
 
     target: Target
+    line_info = False  # its binaries know the source's lines
     broken = False  # a fault has made the device useless to this process
 
     @property
@@ -116,8 +116,14 @@ class Backend(ABC):
         self, launch: KernelLaunch, binary: Binary, tensors: Mapping[str, Tensor]
     ) -> Call: ...
 
-    def _host_launcher(self, step: LauncherCall, binary: Binary) -> Call:
+    def _host_launcher(
+        self, step: LauncherCall, binary: Binary, tensors: Mapping[str, Tensor]
+    ) -> Sequence[Call]:
+        """Returns its call, and then any call that collects the tensors that it returns."""
         raise Untested("nvcc compiles it, but a host launcher needs a GPU")
+
+    def reset_launchers(self) -> None:  # noqa: B027
+        """Has launchers loaded afresh when they are next bound, with new static variables."""
 
     @abstractmethod
     def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
@@ -138,10 +144,15 @@ class Backend(ABC):
         """Makes a plan ready to run. Without `binaries`, it compiles the plan's kernels itself."""
         binaries = binaries or {kernel: self.build(kernel) for kernel in plan.kernels}
         named = {tensor.name: tensor for tensor in (*tensors, *plan.scratch)}
-        setup, steps, collect = (
-            [self._bind_step(step, named, binaries) for step in part]
-            for part in (plan.setup, plan.steps, plan.collect)
-        )
+        setup, steps, collect = list[Call](), list[Call](), list[Call]()
+        for calls, part in (setup, plan.setup), (steps, plan.steps), (collect, plan.collect):
+            for step in part:
+                if isinstance(step, LauncherCall):
+                    call, *collectors = self._host_launcher(step, binaries[step.kernel], named)
+                    calls.append(call)
+                    collect += collectors
+                else:
+                    calls.append(self._bind_step(step, named, binaries))
         parts = setup, steps, collect, setup + steps + collect
         return Executable(*(partial(self._run, calls) for calls in parts))
 
@@ -150,7 +161,10 @@ class Backend(ABC):
         return partial(self.bind(Plan((launch,)), ()).whole, {}, self.stream)
 
     def _bind_step(
-        self, step: Step, tensors: Mapping[str, Tensor], binaries: Mapping[Kernel, Binary]
+        self,
+        step: KernelLaunch | Copy | Memset | HostCall,
+        tensors: Mapping[str, Tensor],
+        binaries: Mapping[Kernel, Binary],
     ) -> Call:
         match step:
             case KernelLaunch():
@@ -159,8 +173,6 @@ class Backend(ABC):
                 if binary.unsupported:
                     raise Untested(binary.unsupported)
                 return self._launcher(step, binary, tensors)
-            case LauncherCall(kernel):
-                return self._host_launcher(step, binaries[kernel])
             case Copy(target, source):
                 nbytes = tensors[source].span_bytes
                 return lambda at, stream: self.copy(at[target], at[source], nbytes, stream)

@@ -10,7 +10,7 @@ from ckprof.core.plan import Kernel
 class Binary:
     """Holds a compiled kernel, and what its launch needs."""
 
-    symbol: str = ""  # the entry's name in the cubin
+    symbol: str = ""  # the entry's name in the cubin, or in a launcher's library
     cubin: bytes = b""
     ptx: bytes = b""
     library: bytes = b""  # for the emulator, or with a launcher

@@ -1,4 +1,4 @@
-// Follows a user's file, and calls its `ckprof_launcher` as if that ran on the caller's stream.
+// Calls a launcher of a user's file as if that ran on the caller's stream.
 #include <setjmp.h>
 #include <stdio.h>
 
@@ -25,11 +25,11 @@ template <class Result, class... Parameters> void unpack(Result (*launcher)(Para
   unpack(launcher, at, std::index_sequence_for<Parameters...>{});
 }
 
-void call(void** arguments) {
+template <class Launcher> void call(Launcher launcher, void** arguments) {
   jmp_buf here;
   way_out = &here;
   try {
-    if (!setjmp(here)) unpack(ckprof_launcher, arguments);
+    if (!setjmp(here)) unpack(launcher, arguments);
   } catch (const std::exception& error) {
     snprintf(failure, sizeof failure, "threw %s", error.what());
   } catch (...) {
@@ -61,11 +61,11 @@ extern "C" void __wrap___assert_fail(const char* condition, const char* file, un
 }
 
 // Says what went wrong, or nothing.
-extern "C" __attribute__((visibility("default"))) const char* ckprof_call(void** arguments, cudaStream_t stream) {
+template <class Launcher> const char* ckprof_run(Launcher launcher, void** arguments, cudaStream_t stream) {
   if (!stream) stream = cudaStreamLegacy;
   ckprof::failure[0] = 0;
   ckprof::follow(cudaStreamPerThread, stream);
-  ckprof::call(arguments);
+  ckprof::call(launcher, arguments);
   const cudaError_t error = cudaGetLastError();
   if (error && !ckprof::failure[0]) snprintf(ckprof::failure, sizeof ckprof::failure, "left %s", cudaGetErrorName(error));
   ckprof::follow(stream, cudaStreamPerThread);

@@ -36,11 +36,11 @@ def kernel_text(kernel: Kernel, twins: Path = INCLUDE) -> str:
     return _defines(_macros(kernel, text)) + overridden(text, kernel.defines) + kernel.suffix
 
 
-def unit_text(kernel: Kernel) -> str:
-    """Returns a user's file with its `#include` lines left in, for nvcc to follow."""
+def unit_text(kernel: Kernel, *, flat: bool = False) -> str:
+    """Returns a user's file for nvcc, which follows its `#include` lines unless it is `flat`."""
     reach = reach_of(kernel)
     text = f'#line 1 "{kernel.source.name}"\n{reach.source}'
-    if any(overridden(header, kernel.defines) != header for header in reach.headers):
+    if flat or any(overridden(header, kernel.defines) != header for header in reach.headers):
         text = flatten((kernel.source,), INCLUDE, kernel.include_dirs)
     macros = _macros(kernel, text)
     # nvcc itself reads a header that a macro names, which may define a parameter again.

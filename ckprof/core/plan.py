@@ -33,6 +33,7 @@ class Kernel:
     include_dirs: tuple[Path, ...] = ()
     options: tuple[str, ...] = ()  # in nvcc's spelling
     is_launcher: bool = False  # its entry is a host function
+    takes_tensors: bool = False  # and that function takes PyTorch's tensors
 
     @classmethod
     @lru_cache(1024, typed=True)  # a tuned function plans the same kernel at each new size
@@ -147,6 +148,10 @@ class Plan:
     @property
     def launches(self) -> list[KernelLaunch]:
         return [s for s in (*self.steps, *self.setup, *self.collect) if isinstance(s, KernelLaunch)]
+
+    @property
+    def has_launcher(self) -> bool:
+        return any(isinstance(step, LauncherCall) for step in self.steps)
 
     @property
     def kernels(self) -> list[Kernel]:

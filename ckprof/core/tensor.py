@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from ckprof.core.dtypes import DType
 
@@ -110,3 +111,11 @@ class Tensor:
     @property
     def span_bytes(self) -> int:
         return self.dtype.nbytes(self.span)
+
+    def in_torch(self, torch: Any, address: int) -> Any:
+        """Returns a PyTorch tensor over the device memory at that address."""
+        interface = {"shape": (self.span_bytes,), "typestr": "|u1", "data": (address, False)}
+        array = SimpleNamespace(__cuda_array_interface__=interface | {"version": 2})
+        dtype, shape, strides = self.view
+        memory = torch.as_tensor(array).view(getattr(torch, dtype.numpy_name))
+        return memory.as_strided(shape, strides)

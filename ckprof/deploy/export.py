@@ -19,7 +19,6 @@ from ckprof.core.plan import (
     HostCall,
     Kernel,
     KernelLaunch,
-    LauncherCall,
     Memset,
     Plan,
     Pointer,
@@ -65,7 +64,7 @@ def exportable_plan(winner: Winner, target: Target) -> Plan:
         raise UsageError(str(error)) from None
     if any(kernel.compiler == "triton" for kernel in plan.kernels):
         raise UsageError("a Triton kernel cannot be exported as CUDA C++; see --dump")
-    if any(isinstance(step, LauncherCall) for step in plan.all_steps):
+    if plan.has_launcher:
         raise UsageError("it cannot be exported: with `host`, the file is its own launcher")
     if any(isinstance(step, HostCall) for step in plan.all_steps):
         raise UsageError("it cannot be exported: its plan calls host code, such as a library")

@@ -21,7 +21,7 @@ from ckprof.core.values import quoted
 from ckprof.diagnosis import in_code, in_launch, in_traffic
 from ckprof.diagnosis.costs import NOTICEABLE, Cost
 from ckprof.diagnosis.evidence import KernelEvidence
-from ckprof.diagnosis.model import LATENCY, LAUNCH, Model
+from ckprof.diagnosis.model import Model
 from ckprof.diagnosis.traffic import Traffic, grown
 from ckprof.profiler import counters
 from ckprof.profiler.profiler import Profiler
@@ -32,7 +32,6 @@ _RULES = (
     *(in_code.local_memory, in_code.fp64, in_code.no_tensor_cores, in_code.serialized_wgmma),
     *(in_launch.low_occupancy, in_launch.tail_wave, in_launch.small_grid),
 )
-_OF_LATENCY = ("low-occupancy", "small-grid", "atomics")
 _ATTAINABLE = 0.92  # of a peak
 _COMPILE_PATIENCE = 10  # times --timeout
 _EMULATED = {
@@ -136,11 +135,7 @@ def _diagnosis(
     costs = _costs(model)
     if result.time_us and 1 - least_us / _ATTAINABLE / result.time_us < NOTICEABLE:
         costs = [cost for cost in costs if cost.kind == "no-tensor-cores"]
-    bound = model.bound(result.time_us, counted)
-    if not result.time_us and costs and costs[0].kind in _OF_LATENCY:
-        bound = LATENCY
-    if bound == LAUNCH and costs and not result.time_us:
-        bound = max(model.cycles, key=model.cycles.__getitem__)
+    bound = model.bound(result.time_us, counted, costs[0].kind if costs else None)
     metrics = {"bound": bound, "least_us": float(f"{least_us:.4g}")}
     metrics |= {"evidence": _sources(kernels), **emulated, **counted}
     findings = tuple(_finding(cost) for cost in costs)

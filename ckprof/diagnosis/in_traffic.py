@@ -78,7 +78,7 @@ def atomics(kernel: KernelEvidence, model: Model) -> Iterator[Cost]:
             f"About {line.hottest:,.0f} of {line.lanes:,.0f} atomics meet at one address. {advice}"
         )
         if share >= NOTICEABLE:
-            yield Cost("atomics", share, f"{text} {advice}", line.place)
+            yield Cost("atomics", share, text, line.place)
     elif (busy := kernel.counters.get("atomic_percent", 0)) >= 50 and not kernel.emulated:
         place = heaviest_line(x for x in kernel.code if x.opcode.startswith(("RED", "ATOM")))
         text = f"One slice of the L2 works on atomics for {busy:.0f}% of the time. {advice}"

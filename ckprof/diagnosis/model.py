@@ -18,6 +18,7 @@ MEMORY, TENSOR_CORES, ARITHMETIC = "memory", "tensor cores", "other arithmetic"
 LATENCY, LAUNCH = "latency", "launch cost"
 
 SCHEDULERS = 4  # of an SM, which each issue one instruction a cycle
+_OF_LATENCY = ("low-occupancy", "small-grid", "atomics")
 _BUSY = 0.5  # the share of the time for which a unit must work to be the bound
 _COUNTERS = {
     MEMORY: ("dram_percent", "l2_percent", "l1_percent"),
@@ -89,9 +90,12 @@ class Model:
         """Returns the time of the busiest unit, if all SMs shared the work."""
         return max(self.cycles.values()) / self.cycles_a_us
 
-    def bound(self, time_us: float | None, counters: dict[str, float]) -> str:
+    def bound(self, time_us: float | None, counters: dict[str, float], worst: str | None) -> str:
+        """Without a time, the kind of the `worst` finding says what the units' work cannot."""
         launch_us = self.target.copy_us(0)
-        if self.busy_us < launch_us and (time_us or 0) < 2 * launch_us:
+        if not time_us and worst in _OF_LATENCY:
+            return LATENCY
+        if self.busy_us < launch_us and (time_us < 2 * launch_us if time_us else not worst):
             return LAUNCH
         if counters:
             busy = {k: max(counters.get(x, 0) for x in xs) / 100 for k, xs in _COUNTERS.items()}

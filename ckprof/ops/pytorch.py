@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
-from types import SimpleNamespace
 from typing import Any
 
 from ckprof.core.errors import Unsupported, UsageError
@@ -65,12 +64,7 @@ def torch_baselines(
 
 
 def _view(tensor: Tensor, address: int) -> Any:
-    interface = {"shape": (tensor.span_bytes,), "typestr": "|u1", "data": (address, False)}
-    memory = _torch().as_tensor(
-        SimpleNamespace(__cuda_array_interface__=interface | {"version": 2})
-    )
-    dtype, shape, strides = tensor.view
-    return memory.view(getattr(_torch(), dtype.numpy_name)).as_strided(shape, strides)
+    return tensor.in_torch(_torch(), address)
 
 
 @contextmanager

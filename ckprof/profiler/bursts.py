@@ -7,7 +7,7 @@ from typing import Any
 
 from ckprof.backends.base import Timer, Work
 from ckprof.core.errors import Unsupported
-from ckprof.core.plan import LauncherCall, Plan, ceil_div
+from ckprof.core.plan import Plan, ceil_div
 from ckprof.core.problem import Problem
 from ckprof.core.settings import Settings
 from ckprof.core.target import Target
@@ -70,11 +70,9 @@ class Burst:
         stays_in_l2 = self._restores or sets == 1 or rotation <= 2 * target.l2_bytes
         self._flush = settings.cache == "cold" and stays_in_l2
         self._rests = not settings.sustained and workload.problem.bytes > _LOW_POWER_BYTES
-        workload.restore(self._draw)
-        has_launcher = any(isinstance(step, LauncherCall) for step in plan.steps)
-        self.is_uncaptured = has_launcher and not self._survives_capture()
+        self.is_uncaptured = plan.has_launcher and not self._survives_capture()
         self.figures: Mapping[str, Any] = {}
-        if has_launcher and not self.is_uncaptured:
+        if plan.has_launcher and not self.is_uncaptured:
             launched = launched_figures(timer.launches(self._runs.steps[:1]), target)
             self.figures = launched | {"spill_bytes": None}  # which a graph does not tell
         workload.restore_all_sets(self._draw, read_only_too=True)
@@ -103,10 +101,13 @@ class Burst:
     def _survives_capture(self) -> bool:
         """Says whether its graph is right. A graph may omit other streams, or read freed memory."""
         workload, runs = self._workload, self._runs
+        workload.restore_all_sets(self._draw, read_only_too=True)
         with workload.watch():
-            runs.steps[0]()  # what it sets up once need not be captured
+            # What it sets up once for each set of buffers need not be captured.
+            for call in runs.steps[0], runs.watched, *runs.steps[1:]:
+                call()
             try:
-                graph = self._timer.capture(runs.steps[:1], strict=True)
+                graph = self._timer.capture([runs.watched], strict=True)
             except Unsupported:
                 return False
         return not workload.trial(runs, self._draw, self._bound, [graph]).faults

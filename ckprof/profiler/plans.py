@@ -13,6 +13,7 @@ from ckprof.profiler.bursts import Burst, sets_wanted, unrestored_by
 from ckprof.profiler.candidates import Candidate
 from ckprof.profiler.events import Job
 from ckprof.profiler.harness import Stage
+from ckprof.verify.addresses import moved_trial
 from ckprof.verify.draws import Draw
 from ckprof.verify.verdict import Note, Verdict
 from ckprof.verify.workload import BoundPlan, Context, Workload
@@ -64,10 +65,17 @@ class PlanHarness:
         workload = self._workload_of(candidate)
         if workload is not self._workload and draw.name != MAIN:
             return Verdict()
-        if candidate not in self._last_bound:  # its scratch lasts from one draw to the next
+        plan, bound = candidate.plan, candidate.bound
+        is_first = candidate not in self._last_bound
+        if is_first:  # its scratch lasts from one draw to the next
             self._last_bound.clear()
-            self._last_bound[candidate] = workload.bind(candidate.plan)
-        verdict = workload.trial(self._last_bound[candidate], draw, candidate.bound)
+            self._last_bound[candidate] = workload.bind(plan)
+        verdict = workload.trial(self._last_bound[candidate], draw, bound)
+        if plan.has_launcher and is_first and self._settings.verify and not self._settings.debug:
+            if not verdict.faults:
+                verdict = moved_trial(workload, plan, self._last_bound[candidate], draw, bound)
+            if verdict.faults:  # an address that it keeps would soon be another tensor's
+                workload.backend.reset_launchers()
         if self._settings.norm_check and draw.name == MAIN and not verdict.faults:
             return replace(verdict, frobenius=workload.frobenius())
         return verdict

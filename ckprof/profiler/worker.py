@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from threadpoolctl import ThreadpoolController
 
-from ckprof import disk
+from ckprof import compilers, disk
 from ckprof.backends import open_backend
 from ckprof.child import send_to_parent
 from ckprof.compilers import sources
@@ -67,6 +67,9 @@ class Worker:
     def run(self, job: Job) -> Finished:
         sources.forget_edited_files()
         backend = self._backend
+        instances = list(candidates.instances(job, backend.target))
+        kernels = [*(x for each in instances for x in each.plan.kernels), *job.upcoming]
+        compilers.build_together(kernels, backend.target.arch, line_info=backend.line_info)
         for kernel in job.upcoming:
             if kernel not in self._ahead:
                 self._ahead[kernel] = self._spare_compilers.submit(backend.build, kernel)
@@ -74,7 +77,7 @@ class Worker:
         self._compilers.submit(list, map(backend.build, checker.KERNELS.values()))
         loop = self._loop = Loop(job, backend, self._build, self._emit)
         try:
-            loop.enter(candidates.instances(job, backend.target))
+            loop.enter(instances)
             if not job.problem.is_empty:
                 baselines = self._pool.submit(list, candidates.baselines(job, backend.target))
                 self._emit(Progress("reference"))

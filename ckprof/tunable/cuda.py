@@ -3,19 +3,22 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ckprof.compilers import pytorch
 from ckprof.compilers.constants import derived_value
 from ckprof.compilers.sources import reach_of
 from ckprof.core.errors import InstanceError, UsageError, suggest
 from ckprof.core.plan import Argument, Kernel, KernelLaunch, LauncherCall, Step, in_c
 from ckprof.core.target import Target
 from ckprof.tunable.arguments import In, Scratch, lowered
+from ckprof.tunable.functions import takes_tensors
 from ckprof.tunable.launches import Launch
 from ckprof.tunable.recipes import Recipe
-from ckprof.tunable.signature import signature_check
+from ckprof.tunable.signature import count_check, signature_check
 from ckprof.tunable.structs import outermost
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -43,7 +46,10 @@ class CudaLauncher:
         defines = tuple((k, in_c(v)) for k, v in (macros | dict(self.defines(known))).items())
         for launch in launches:
             entry, named = _filled(launch.entry, known), _named(launch.arguments, declared)
-            check = signature_check(entry, named, declared)
+            if kernel.takes_tensors:
+                check = count_check(entry, named)
+            else:
+                check = signature_check(entry, named, declared)
             kernel = replace(self.kernel, entry=entry, defines=defines, suffix=check)
             steps.append(_step(launch, kernel, tuple(lowered(*x, declared) for x in named)))
         return steps
@@ -118,15 +124,16 @@ def _filled(entry: str, known: Mapping[str, Any]) -> str:
 
 
 def file_kernel(
-    source: Path, compiler: str, folders: list[Path], options: list[str], *, is_launcher: bool
+    source: Path, compiler: str, folders: list[Path], options: list[str], host: str | None
 ) -> Kernel:
+    is_launcher = host is not None
     if compiler not in _COMPILERS or (is_launcher and compiler == "nvrtc"):
         raise UsageError(f"`compiler` is auto, nvcc or, without `host`, nvrtc; not {compiler!r}")
     if missing := [folder for folder in folders if not folder.is_dir()]:
         raise UsageError(f"`include_dirs` has {missing[0]}, which is no folder")
     if any(word.startswith(("-I", "--include-path", "-isystem")) for word in options):
         raise UsageError("give folders of headers as `include_dirs`, which the cache follows")
-    return Kernel(
+    kernel = Kernel(
         source,
         "",
         foreign=True,
@@ -135,3 +142,7 @@ def file_kernel(
         options=tuple(options),
         is_launcher=is_launcher,
     )
+    with suppress(InstanceError):  # compiling will say that the file cannot be read
+        if host and pytorch.is_used_by(kernel):
+            return replace(kernel, compiler="extension", takes_tensors=takes_tensors(source, host))
+    return kernel

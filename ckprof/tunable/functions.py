@@ -1,6 +1,7 @@
 """Finds the kernels and host launchers that a user's file defines, as far as its text tells."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from ckprof.core.errors import UsageError
 
 _ENTRY = re.compile(r"__global__(?:__launch_bounds__\s*\([^{;]*?\)\s|[^({;])*?\b(?!__)(\w+)\s*\(")
 _COMMENT_OR_LITERAL = re.compile(rf"//.*|/\*(?s:.*?)\*/|{LITERAL}")
+TENSOR = re.compile(r"\bTensor\b")
 _DEPTH_CHANGES = {**BRACKETS, "<": 1, ">": -1}
 _CONDITION = re.compile(r"\s*#\s*(if\s*\(?\s*(?:0|false)\s*\)?\s*$|if|el|endif)")
 
@@ -19,6 +21,10 @@ class Function(NamedTuple):
     template_parameters: list[str]
     parameters: list[str]
     text: str
+
+    @property
+    def takes_tensors(self) -> bool:
+        return not self.is_kernel and any(map(TENSOR.search, self.parameters))
 
 
 def only_kernel(source: Path) -> str:
@@ -31,20 +37,32 @@ def only_kernel(source: Path) -> str:
     return str(found.pop())
 
 
-def kernels_and_launchers(source: Path) -> list[Function]:
-    """A launcher takes a pointer, and launches a kernel or calls a function that does."""
-    code, found = code_of(source), dict[str, Function]()
-    for each in declarations(code):
-        if not each.is_function:
-            continue
+def functions_in(source: Path) -> Iterator[Function]:
+    code = code_of(source)
+    for each in (each for each in declarations(code) if each.is_function):
         (name,), text = each.names, code[each.start : each.end]
         before, *rest = re.split(rf"\b{re.escape(name)}\s*\(", text, maxsplit=1)
         template = listed(before.partition("<")[2]) if "template" in each.head else []
-        function = Function(name, "__global__" in each.head, template, listed("".join(rest)), text)
-        launches = "<<<" in text or not each.words.isdisjoint(found)
-        if function.is_kernel or (launches and name != "main" and "*" in str(function.parameters)):
-            found[name] = function
+        yield Function(name, "__global__" in each.head, template, listed("".join(rest)), text)
+
+
+def kernels_and_launchers(source: Path) -> list[Function]:
+    """A launcher takes a tensor; or it takes a pointer, and launches or calls a launcher."""
+    found: dict[str, Function] = {}
+    for each in functions_in(source):
+        words = set(re.findall(r"\w+", each.text))
+        launches = "<<<" in each.text or not words.isdisjoint(found)
+        is_program = each.name == "main" or "argv" in words
+        is_launcher = launches and "*" in str(each.parameters) and not is_program
+        if each.is_kernel or each.takes_tensors or is_launcher:
+            found[each.name] = each
     return list(found.values())
+
+
+def takes_tensors(source: Path, host: str) -> bool:
+    """Says so of a function in a file that uses PyTorch. One that a macro defines is taken to."""
+    name = host.partition("<")[0].rpartition("::")[2].strip()
+    return all(each.takes_tensors for each in functions_in(source) if each.name == name)
 
 
 def listed(text: str) -> list[str]:

@@ -6,8 +6,9 @@ from typing import Any, cast
 import numpy as np
 
 from ckprof.core.dtypes import DType
+from ckprof.core.errors import UsageError
 from ckprof.core.plan import Argument, Pointer, round_up
-from ckprof.tunable.arguments import lowered
+from ckprof.tunable.arguments import Out, lowered
 from ckprof.tunable.structs import Members
 
 # What a pointer points to, where that settles the type. Structs, vectors and bytes settle nothing.
@@ -74,6 +75,17 @@ def signature_check(
         checks.append((f"{other_count} || {fits}", message))
     asserts = (f'static_assert({condition}, "{message}");\n' for condition, message in checks)
     return _SIGNATURE + helpers + "".join(asserts)
+
+
+def count_check(entry: str, arguments: Sequence[tuple[str, Any]]) -> str:
+    """Returns the check of a function on PyTorch's tensors, which may return any of the outputs."""
+    if struct := next((name for name, x in arguments if isinstance(x, Members)), None):
+        raise UsageError(f"{struct} is a Struct, which a function on PyTorch's tensors cannot take")
+    most, outputs = len(arguments), sum(isinstance(value, Out) for _, value in arguments)
+    count = f"ckprof::count_of(&{entry})"
+    message = f"it takes neither the {most} arguments, nor those without the Out that it returns"
+    condition = f"{most - outputs} <= {count} && {count} <= {most}"
+    return f'#line 1 "arguments"\nstatic_assert({condition}, "{message}");\n'
 
 
 def _fit(c_type: str, name: str, value: Any, declared: Mapping[str, Any]) -> tuple[str, str]:

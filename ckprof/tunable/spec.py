@@ -141,9 +141,7 @@ class Tunable:
             fields = {"entry": self.entry, "grid": grid, "block": block}
             fields |= {"shared_bytes": shared_bytes, "cluster": cluster}
             single = {key: _recipe(key, given, names) for key, given in fields.items()}
-            kernel = file_kernel(
-                self.source, compiler, folders, options, is_launcher=host is not None
-            )
+            kernel = file_kernel(self.source, compiler, folders, options, host)
             several = launches is not None and _recipe("launches", launches, names)
             launcher = CudaLauncher(kernel, several or single, macros, kept_out, used)
             self._scalars, self._versions = c_scalars, {}

@@ -11,7 +11,7 @@ from ckprof.core.tensor import UNWRITTEN_BYTE, Role, Tensor
 
 GUARD_BYTES = 4096
 NAN_BYTE = 0xFF  # around inputs, so that a stray read spoils the result
-_MARK_BYTE = 0xA5  # around outputs, where a stray NaN must show too
+MARK_BYTE = 0xA5  # around outputs, where a stray NaN must show too
 
 
 def slot_bytes(tensor: Tensor, guard: int = GUARD_BYTES) -> int:
@@ -31,10 +31,10 @@ class Buffer:
     """Set 0 is the one that is checked. Padding holds the guards' byte too."""
 
     def __init__(self, backend: Backend, tensor: Tensor, sets: int, guard: int) -> None:
-        self._backend, self.tensor = backend, tensor
+        self._backend, self.tensor, self.guard = backend, tensor, guard
         self.lead = guard + tensor.dtype.nbytes(tensor.offset)  # bytes before the first element
         self.layout = tensor.dtype, tensor.count, tensor.span, self.lead
-        self.guard_byte = NAN_BYTE if tensor.role is Role.INPUT else _MARK_BYTE
+        self.guard_byte = NAN_BYTE if tensor.role is Role.INPUT else MARK_BYTE
         self.slot_bytes = slot_bytes(tensor, guard)
         self._memory = backend.allocate(self.slot_bytes * sets)
         self.slot = self._memory.ptr

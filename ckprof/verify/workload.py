@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import psutil
@@ -25,6 +25,9 @@ from ckprof.verify.fills import generate, has_edges
 from ckprof.verify.reference import OutOfRange, Reference, resident_bytes
 from ckprof.verify.self_test import SelfTest
 from ckprof.verify.verdict import Note, Verdict
+
+if TYPE_CHECKING:
+    from ckprof.verify.pytorch.allocations import Allocations
 
 _HEADROOM = 0.85  # of free memory; the rest is for workspaces, graphs and code
 # The GPU computes a reference past these flops or bytes: for the main draw, and for the others.
@@ -58,6 +61,14 @@ class BoundPlan:
     steps: Sequence[Work]
     collect: Work  # for set 0
     scratch: list[Buffer]
+    allocations: "Allocations | None" = None  # of a PyTorch extension
+
+    def watched(self) -> None:
+        """Runs the steps on set 0, with poison and guards in the tensors that they allocate."""
+        if self.allocations:
+            self.allocations.watch(self.steps[0])
+        else:
+            self.steps[0]()
 
 
 @dataclass(eq=False)
@@ -83,7 +94,7 @@ class Workload:
 
         It holds up to `draws` draws at once, and up to `sets` sets of buffers, if memory allows.
         """
-        self._backend, self._pool, self.watch, _ = context
+        self.backend, self._pool, self.watch, _ = context
         self.problem, self.settings, self.target = problem, settings, context.backend.target
         self._given, self._bounds = given, bounds
         self.notes: list[Note] = []
@@ -92,7 +103,7 @@ class Workload:
         # compute-sanitizer sees a stray access only if no guard band takes it.
         self._guard = 0 if settings.debug else GUARD_BYTES
         self.buffers = {
-            t.name: Buffer(self._backend, t, self.sets, self._guard) for t in problem.tensors()
+            t.name: Buffer(self.backend, t, self.sets, self._guard) for t in problem.tensors()
         }
         self._data: dict[Draw, _Data] = {}
         self._in_set_0: Draw | None = None
@@ -100,7 +111,7 @@ class Workload:
 
     def _share_memory(self, draws: int, sets: int) -> None:
         problem, tensors, emulated = self.problem, self.problem.tensors(), self.target.emulated
-        free, least = self._backend.free_bytes(), footprint(tensors)
+        free, least = self.backend.free_bytes(), footprint(tensors)
         require_room(least, free, "host" if emulated else "GPU")
         inputs = [tensor for tensor in tensors if tensor.is_read]
         drawn = sum(t.nbytes + (t.span_bytes if t.span > t.count else 0) for t in inputs)
@@ -185,11 +196,11 @@ class Workload:
         addresses = {k: memory.ptr + self.buffers[k].lead for k, memory in data.pristine.items()}
         on_device = addresses if self._prefers_gpu_reference(draw) else None
         reference = Reference(
-            self._backend, problem, sample, self._pool, on_device, resident=self._is_resident
+            self.backend, problem, sample, self._pool, on_device, resident=self._is_resident
         )
         if reference.is_from_gpu:
             self.notes.append(Note("gpu_reference", draw.name))
-        return Checker(self._backend, self.buffers, data.pristine, reference)
+        return Checker(self.backend, self.buffers, data.pristine, reference)
 
     def _sample(self, draw: Draw, data: _Data) -> Sample:
         fill = None if draw.edge or self._given_for(draw) else draw.fill
@@ -207,24 +218,31 @@ class Workload:
         flops, nbytes = _HOST_LIMITS if draw.name == MAIN else _FURTHER_HOST_LIMITS
         return self.problem.flops > flops or self.problem.bytes > nbytes
 
-    def bind(self, plan: Plan, sets: int = 1) -> BoundPlan:
-        backend = self._backend
+    def bind(
+        self, plan: Plan, sets: int = 1, buffers: Mapping[str, Buffer] | None = None
+    ) -> BoundPlan:
+        """Binds the plan to the workload's own buffers, unless others are given."""
+        backend = self.backend
         executable = backend.bind(plan, self.problem.tensors())
         own_sets = sets if plan.setup else 1  # only what setup prepares is data, and has to rotate
         try:
             scratch = [Buffer(backend, t, own_sets, self._guard) for t in plan.scratch]
         except MachineError:
             raise Unsupported("the GPU has no room for its scratch") from None
-        buffers = [*self.buffers.values(), *scratch]
+        every = [*(buffers or self.buffers).values(), *scratch]
         addresses = [
-            {each.tensor.name: each.addresses[i % len(each.addresses)] for each in buffers}
+            {each.tensor.name: each.addresses[i % len(each.addresses)] for each in every}
             for i in range(sets)
         ]
         setup, steps, collect = (
             [partial(call, at, backend.stream) for at in addresses]
             for call in (executable.setup, executable.steps, executable.collect)
         )
-        return BoundPlan(setup, steps, collect[0], scratch)
+        if not any(kernel.takes_tensors for kernel in plan.kernels):
+            return BoundPlan(setup, steps, collect[0], scratch)
+        from ckprof.verify.pytorch.allocations import Allocations
+
+        return BoundPlan(setup, steps, collect[0], scratch, Allocations())
 
     def restore(self, draw: Draw) -> None:
         """Gives set 0 the inputs of a draw."""
@@ -253,10 +271,12 @@ class Workload:
             checker.poison()
         self._is_clean = False
         with self.watch():
-            for call in *(calls or [*plan.setup, *plan.steps]), plan.collect:
+            for call in *(calls or [*plan.setup, plan.watched]), plan.collect:
                 call()
-            self._backend.synchronize()
+            self.backend.synchronize()
         verdict = checker.check(bound, plan.scratch) if checker else Verdict()
+        if checker and plan.allocations:
+            verdict = replace(verdict, faults=[*verdict.faults, *plan.allocations.faults()])
         self._is_clean = bool(checker) and not verdict.faults
         if not verdict.faults or (verdict.error or 0) <= 1:
             return verdict

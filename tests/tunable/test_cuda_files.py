@@ -252,3 +252,28 @@ def test_a_launcher_may_wait_and_its_failure_costs_it_alone(profile, describe):
     for stream in cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True):
         with stream:
             assert tuned(cupy.arange(32, dtype="f4")).tolist() == list(range(0, 64, 2))
+
+
+KEEPING = """
+void launch(float* y, const float* x, float* scratch) {
+  static float *first_y = y, *first_scratch = scratch;
+  static const float* first_x = x;
+  twice<<<1, 32>>>(KEEPS == 3 ? first_scratch : scratch, KEEPS == 1 ? first_x : x, 32);
+  cudaMemcpyAsync(KEEPS == 2 ? first_y : y, KEEPS == 3 ? first_scratch : scratch, 128,
+                  cudaMemcpyDeviceToDevice);
+}
+"""
+
+
+@needs_nvcc
+@pytest.mark.gpu
+def test_a_launcher_that_keeps_an_address_is_wrong(profile, describe):
+    kernel = describe(
+        TWICE + KEEPING,
+        **{"host": "launch", "grid": None, "block": None, "params": {"KEEPS": [1, 2, 3, 0]}},
+        arguments={"y": Out("fp32", 32), "x": In("fp32", 32), "scratch": Scratch("fp32", 32)},
+    )
+    for _ in range(2):  # the second run has other buffers
+        *keepers, twin = profile(kernel.op, time=True).instances
+        assert all(x.status == "wrong" and "keeps an address" in x.reason for x in keepers), keepers
+        assert twin.time_us, twin.reason

@@ -27,7 +27,7 @@ _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError)
 
 class Cuda(Backend):
     def __init__(self, index: int, arch: str | None = None, *, line_info: bool = False) -> None:
-        self._index, self._line_info = index, line_info
+        self._index, self.line_info = index, line_info
         self.target = driver.describe(index, arch)
         self._on_gpu = driver.OnGpu(index)
 
@@ -59,7 +59,7 @@ class Cuda(Backend):
             raise MachineError(reason) from None
 
     def build(self, kernel: Kernel) -> Binary:
-        return compilers.build(kernel, self.target.arch, line_info=self._line_info)
+        return compilers.build(kernel, self.target.arch, line_info=self.line_info)
 
     def free_bytes(self) -> int:
         return int(runtime.memGetInfo()[0])
@@ -105,17 +105,27 @@ class Cuda(Backend):
 
         return call
 
-    def _host_launcher(self, step: LauncherCall, binary: Binary) -> Call:
-        return launchers.bind(step, binary.library)
+    def _host_launcher(
+        self, step: LauncherCall, binary: Binary, tensors: Mapping[str, Tensor]
+    ) -> Sequence[Call]:
+        if not step.kernel.takes_tensors:
+            return [launchers.bind(step, binary)]
+        from ckprof.backends.cuda.extensions import Extension
+
+        extension = Extension(step, binary, tensors)
+        return extension.call, extension.collect
+
+    def reset_launchers(self) -> None:
+        launchers.load.cache_clear()
 
     def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
         try:
             with self._on_gpu:
                 for call in calls:
                     call(addresses, stream)
-        except Unsupported:
-            raise
         except (InstanceError, *_CUDA_ERRORS) as error:
+            if getattr(error, "status", None) in (Status.UNSUPPORTED, Status.WRONG):
+                raise
             self.broken = True  # it may be the fault of a launch before this one
             raise InstanceError(Status.CRASH, str(error)) from None
 

@@ -12,13 +12,16 @@ from cupy.cuda import runtime
 
 from ckprof.backends.arguments import Arguments
 from ckprof.backends.cuda import driver
+from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, Status, Unsupported
 from ckprof.core.plan import Call, LauncherCall
 from ckprof.disk import temporary_file
 
 
-def bind(step: LauncherCall, library: bytes) -> Call:
-    function, turn = _load(library, step.kernel.options), threading.Lock()
+def bind(step: LauncherCall, binary: Binary) -> Call:
+    library = load(binary.library, step.kernel.options, step.kernel.compiler == "extension")
+    function, turn = library[binary.symbol], threading.Lock()
+    function.argtypes, function.restype = (ctypes.c_void_p, ctypes.c_void_p), ctypes.c_char_p
     arguments = Arguments(step.arguments, driver.tensor_map_encoder)
 
     def call(addresses: Mapping[str, int], stream: int) -> None:
@@ -34,15 +37,16 @@ def bind(step: LauncherCall, library: bytes) -> Call:
 
 
 @cache
-def _load(library: bytes, options: tuple[str, ...]) -> Any:
+def load(library: bytes, options: tuple[str, ...], uses_pytorch: bool) -> Any:
+    if uses_pytorch:
+        import torch  # noqa: F401  (it loads its libraries)
     for name in SUPPORTED_NVIDIA_LIBNAMES:
         if f"-l{name}" in options:
             with suppress(RuntimeError):  # the loader's own message follows
                 load_nvidia_dynamic_lib(name)
     with temporary_file(library, ".so") as path:
         try:
-            function = ctypes.CDLL(path).ckprof_call
+            # A call into PyDLL keeps the GIL, which PyTorch's bindings need.
+            return ctypes.PyDLL(path) if uses_pytorch else ctypes.CDLL(path)
         except OSError as error:
             raise InstanceError(Status.COMPILE_ERROR, f"it cannot be loaded: {error}") from None
-    function.argtypes, function.restype = (ctypes.c_void_p, ctypes.c_void_p), ctypes.c_char_p
-    return function

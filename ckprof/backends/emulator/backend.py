@@ -37,8 +37,6 @@ class _HostMemory:
 
 
 class Emulator(Backend):
-    line_info = False
-
     def __init__(self, arch: str) -> None:
         self.target = Target.emulating(arch)
         self._runtime_build = ThreadPoolExecutor(1).submit(host.build_runtime, _RUNTIME)

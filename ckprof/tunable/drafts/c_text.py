@@ -9,8 +9,8 @@ from ckprof.tunable.functions import Function, listed
 
 # The first that a C type has decides.
 _DTYPES = {
-    r"__half2?|half2?": "fp16",
-    r"(__)?nv_bfloat162?": "bf16",
+    r"__half2?|half2?|Half": "fp16",
+    r"(__)?nv_bfloat162?|BFloat16": "bf16",
     r"float[234]?": "fp32",
     r"double[234]?": "fp64",
     r"bool": "bool",

@@ -8,10 +8,11 @@ from ckprof.compilers.constants import literals_of
 from ckprof.tunable.drafts import c_text
 from ckprof.tunable.drafts.draft import Draft, fit_name, literal
 from ckprof.tunable.drafts.expressions import number, rewritten
-from ckprof.tunable.functions import Function, code_of
+from ckprof.tunable.functions import TENSOR, Function, code_of, listed
 
 _NUMPY = {"fp16": "float16", "fp64": "float64"}
 _THREADS = re.compile(r"(?i)block_?(size|dim)|(n|num_?)?threads(_?per_?block)?|tpb")
+_OUTPUT = re.compile(r"(?i)[cdoy]|\w*(out|result|dst|dest)\w*")
 _TUNABLE = re.compile(
     r"(?i).*(tile|block|thread|unroll|stage|vec|items|pad|coarse|chunk).*|[BTW][MNK]|(num_)?warps"
 )
@@ -21,7 +22,7 @@ def default_entry(source: Path, functions: Sequence[Function]) -> Function:
     """Returns the last, or its kernel if it only launches one, since that needs no GPU to check."""
     *others, last = functions
     launched = [each for each in others if each.is_kernel and c_text.launches(last.text, each)]
-    if len(launched) == 1 and last.text.count("<<<") == 1:
+    if len(launched) == 1 and last.text.count("<<<") == 1 and not last.takes_tensors:
         launch = draft_cuda(source, "", launched[0], ()).launch
         return last if None in launch.values() else launched[0]
     return last
@@ -33,7 +34,7 @@ def draft_cuda(source: Path, path: str, function: Function, others: Sequence[Fun
     draft.remarks += (
         f"Also in the file: the {'kernel' if x.is_kernel else 'launcher'} {x.name}" for x in others
     )
-    _Drafter(draft, code_of(source), _headers_of(source), function).fill_in()
+    _Drafter(draft, code_of(source), _headers_of(source), function, others).fill_in()
     return draft
 
 
@@ -43,7 +44,12 @@ def _headers_of(source: Path) -> str:
 
 
 class _Drafter:
-    def __init__(self, draft: Draft, code: str, headers: str, function: Function) -> None:
+    def __init__(
+        self, draft: Draft, code: str, headers: str, function: Function, others: Sequence[Function]
+    ) -> None:
+        self._kernels = [
+            x for x in others if x.is_kernel and re.search(rf"\b{x.name}\b", function.text)
+        ]
         self._draft, self._code, self._function = draft, code, function
         self._launch = next(reversed(c_text.launches(code, function)), None)
         self._meanings = c_text.aliases(f"{code}\n{headers}")
@@ -66,6 +72,10 @@ class _Drafter:
         passed = self._launch.arguments if self._launch else []
         for place, (c_name, c_type) in enumerate(_named(function.parameters)):
             self._argument(c_name, c_type, "".join(passed[place : place + 1]))
+        for name in _returned(function) if function.takes_tensors else ():
+            draft.arguments.append(
+                f'"{name}": Out({self._dtype_of_tensor(name)}, ...),  # returned'
+            )
         if function.is_kernel:
             configuration = self._launch.configuration if self._launch else []
             grid, block, shared, *_ = [*configuration, "", "", ""]
@@ -111,7 +121,8 @@ class _Drafter:
 
     def _constants(self) -> None:
         """Makes a parameter of each constant that the kernel uses and that looks tunable."""
-        words, waiting = dict[str, None](), re.findall(r"\w+", self._function.text)
+        texts = " ".join(each.text for each in (self._function, *self._kernels))
+        words, waiting = dict[str, None](), re.findall(r"\w+", texts)
         for word in waiting:  # which grows with the words of their definitions
             if word not in words:
                 words[word] = None
@@ -131,9 +142,14 @@ class _Drafter:
 
     def _argument(self, c_name: str, declared: str, passed: str) -> None:
         draft, c_type = self._draft, c_text.resolved(declared, self._meanings)
+        is_tensor = bool(TENSOR.search(c_type))
         is_pointer, dtype = "*" in c_type or "[" in c_type, c_text.dtype_of(c_type)
-        name, value = fit_name(c_name, is_field=not is_pointer), "..."
-        if is_pointer:
+        name, value = fit_name(c_name, is_field=not (is_pointer or is_tensor)), "..."
+        if is_tensor:
+            role = "In" if _returned(self._function) else self._role_of_tensor(c_name)
+            value = f"{role}({self._dtype_of_tensor(c_name)}, ...)"
+            draft.inputs += [name] if role != "Out" else []
+        elif is_pointer:
             is_const = re.match(r"[^*]*\bconst\b", c_type)
             role = "In" if is_const else c_text.role_of(c_name, self._function.text)
             value = f"{role}({literal(dtype) if dtype else '...'}, ...)"
@@ -158,6 +174,25 @@ class _Drafter:
         comment = f"  # {declared}" if "..." in value else ""
         draft.arguments.append(f'"{name}": {value},{comment}')
 
+    def _dtype_of_tensor(self, name: str) -> str:
+        """Returns the type that its `data_ptr` is read as, or else fp32, as a literal."""
+        word = re.escape(name)
+        uses = rf"\b{word}\.\w*data_ptr<(.+?)>|(\w+) ?\*\s*[>)]\s*\(?\s*{word}\.\w*data_ptr"
+        found = re.search(uses, self._function.text)
+        c_type = c_text.resolved(found[1] or found[2], self._meanings) if found else ""
+        return literal(c_text.dtype_of(c_type) or "fp32")
+
+    def _role_of_tensor(self, name: str) -> str:
+        """Returns the role of the kernel's parameter that it is passed as, or else its name's."""
+        for kernel in self._kernels:
+            for launch in c_text.launches(self._function.text, kernel):
+                for (own, _), passed in zip(
+                    _named(kernel.parameters), launch.arguments, strict=False
+                ):
+                    if re.search(rf"\b{re.escape(name)}\.\w*(data_ptr|accessor)", passed):
+                        return c_text.role_of(own, kernel.text)
+        return "Out" if _OUTPUT.fullmatch(name) else "In"
+
     def _expression(self, text: str, *, is_block: bool = False) -> str | None:
         """A block's size that the kernel does not name becomes a parameter of the launch alone."""
 
@@ -176,6 +211,17 @@ class _Drafter:
 
     def _vary(self, name: str, value: int) -> None:
         self._draft.vary(name, value, most=1024)
+
+
+def _returned(function: Function) -> list[str]:
+    """Returns names for the new tensors that it returns."""
+    if not TENSOR.search(function.text.partition(function.name)[0]):
+        return []
+    value = re.findall(r"\breturn\s*(?:std::make_tuple)?[\s({]*([^;]*)", function.text)[-1:]
+    items = listed("".join(value))
+    names = [x if x.isidentifier() else f"result{i or ''}" for i, x in enumerate(items)]
+    given = dict(_named(function.parameters))
+    return [fit_name(name, is_field=False) for name in names if name not in given]
 
 
 def _named(parameters: Sequence[str]) -> Iterator[tuple[str, str]]:
