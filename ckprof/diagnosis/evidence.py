@@ -89,8 +89,9 @@ class Probe:
             if kernel.is_launcher and not kernels:  # any kernel of its file may be launched
                 kernels += (KernelEvidence(replace(binary, symbol=x), None) for x in listings)
             for each in kernels:
-                if kernel.is_launcher or each.binary is binary:
-                    each.code = listings.get(each.binary.symbol, each.code)
+                if (kernel.is_launcher or each.binary is binary) and each.binary.symbol in listings:
+                    each.code = listings[each.binary.symbol]
+                    each.binary = replace(each.binary, cubin=binary.cubin)
 
     def emulated(
         self, subject: Subject, problem: Problem, arch: str

@@ -1,5 +1,6 @@
 """Prints what `explain` has added to a record."""
 
+import math
 from collections.abc import Iterator
 
 from ckprof.core.record import Finding, Record, Result
@@ -61,7 +62,8 @@ def _print_differences(out: Terminal, one: Result, other: Result) -> None:
         # A finding that is missing for want of evidence has not been avoided.
         if fixed and ("counters" in _sources(result) or _sources(result) >= _sources(rival)):
             out.paragraph(f"{result.name} avoids what slows {rival.name}: {', '.join(fixed)}")
-        if savings := " and ".join(_savings(result, rival)):
+        is_slower = (result.time_us or 0) > (rival.time_us or math.inf)
+        if not is_slower and (savings := " and ".join(_savings(result, rival))):
             out.paragraph(f"{result.name} needs {savings} than {rival.name}")
     left, right = _cells(one), _cells(other)
     rows = [

@@ -275,7 +275,7 @@ class Workload:
                 call()
             self.backend.synchronize()
         verdict = checker.check(bound, plan.scratch) if checker else Verdict()
-        if checker and plan.allocations:
+        if checker and plan.allocations and not calls:
             verdict = replace(verdict, faults=[*verdict.faults, *plan.allocations.faults()])
         self._is_clean = bool(checker) and not verdict.faults
         if not verdict.faults or (verdict.error or 0) <= 1:

@@ -179,3 +179,9 @@ def test_forward_and_backward_are_timed_together(check):
 def test_a_reference_that_never_returns_is_an_error(check):
     with pytest.raises(api.CkprofError, match="the reference model0"):
         check(("", "__import__('time').sleep(60)"), ("", "return x"), timeout=2)
+
+
+def test_a_lambda_among_the_attributes_runs_in_float64_too(check):
+    model = "self.a = a = nn.Linear(16, 16); self.f = lambda x: a(x)", "return self.f(x)"
+    record = check(model, model)
+    assert not record.failures and not any("float64" in notice for notice in record.notices)

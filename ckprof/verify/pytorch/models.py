@@ -1,8 +1,10 @@
 """Holds what the reference's process and a candidate's both do with PyTorch."""
 
+import copy
 import pickle
 import random
 from collections.abc import Sequence
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -58,6 +60,21 @@ def built(
     model: Any = model_class(*init_inputs) if model_class else function
     if isinstance(model, torch.nn.Module):
         model = model.to(device=shaper.device, dtype=shaper.dtype)
+    return model
+
+
+def copied(model: Any) -> Any:
+    """Returns a deep copy. A lambda among its attributes then uses the copy's own layers."""
+    copies: dict[int, Any] = {}
+    model = copy.deepcopy(model, copies)
+    for attributes in map(vars, model.modules()):
+        for name, value in attributes.items():
+            if isinstance(value, FunctionType) and value.__closure__:
+                contents = (cell.cell_contents for cell in value.__closure__)
+                cells = tuple(CellType(copies.get(id(each), each)) for each in contents)
+                code, scope, defaults = value.__code__, value.__globals__, value.__defaults__
+                attributes[name] = FunctionType(code, scope, None, defaults, cells)
+                attributes[name].__kwdefaults__ = value.__kwdefaults__
     return model
 
 

@@ -1,6 +1,5 @@
 """Runs the user's reference, in its own types and in wider ones."""
 
-import copy
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -131,7 +130,7 @@ class Reference:
         with self._blamed(PATIENCE):
             model, weights = self.model, {}
             if isinstance(model, torch.nn.Module):
-                model = copy.deepcopy(model).to(device, dtype)
+                model = models.copied(model).to(device, dtype)
                 weights = dict((*model.named_parameters(), *model.named_buffers()))
             for weight in weights.values():
                 moved(weight)
