@@ -20,6 +20,7 @@ from ckprof.core.plan import (
     Memset,
     Plan,
 )
+from ckprof.core.symbols import example, filler
 from ckprof.core.target import Machine, Target
 from ckprof.core.tensor import Tensor
 
@@ -156,6 +157,13 @@ class Backend(ABC):
         parts = setup, steps, collect, setup + steps + collect
         return Executable(*(partial(self._run, calls) for calls in parts))
 
+    def bind_open(
+        self, plan: Plan, tensors: Iterable[Tensor], binaries: Mapping[Kernel, Binary]
+    ) -> Callable[[int], Call]:
+        """Returns a function that binds a whole plan at a value of the size that it leaves open."""
+        filled = filler((plan, tuple(tensors)))
+        return lambda size: self.bind(*filled(size), binaries).whole
+
     def bind_own(self, launch: KernelLaunch) -> Work:
         """Binds one of ckprof's own helper kernels, whose arguments are plain addresses."""
         return partial(self.bind(Plan((launch,)), ()).whole, {}, self.stream)
@@ -189,5 +197,5 @@ class Backend(ABC):
             raise Unsupported(f"its launch bounds limit a block to {binary.most_threads} threads")
         if launch.shared_bytes > most_shared:
             raise Unsupported(f"its static shared memory limits the dynamic to {most_shared} bytes")
-        if launch.grid[0] % launch.cluster:
+        if example(launch.grid[0]) % launch.cluster:
             raise Unsupported("its grid is no whole number of clusters")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import Unsupported
+from ckprof.core.symbols import larger, smaller, uint32
 from ckprof.core.target import Target
 from ckprof.core.tensor import Role, Tensor
 
@@ -36,7 +36,6 @@ class Kernel:
     takes_tensors: bool = False  # and that function takes PyTorch's tensors
 
     @classmethod
-    @lru_cache(1024, typed=True)  # a tuned function plans the same kernel at each new size
     def of(cls, source: Path, entry: str, **constants: object) -> "Kernel":
         """Returns a kernel in which each constant is a macro, with its name in capitals."""
         return cls(source, entry, tuple((name.upper(), in_c(x)) for name, x in constants.items()))
@@ -209,6 +208,6 @@ def round_up(value: int, multiple: int) -> int:
 
 def divisor(value: int) -> tuple[int, np.uint32, int]:
     """Returns the `Divisor` of `divisor.cuh`, by Granlund and Montgomery's method."""
-    value = min(max(value, 1), 2**31 - 1)
+    value = smaller(larger(value, 1), 2**31 - 1)
     shift = (value - 1).bit_length()
-    return value, np.uint32(((2**shift - value) << 32) // value + 1), shift
+    return value, uint32((((1 << shift) - value) << 32) // value + 1), shift

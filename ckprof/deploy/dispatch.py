@@ -1,28 +1,35 @@
 """Chooses the instance for each value of a size, among those that have passed a check."""
 
+import bisect
 import itertools
 import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
 
 from ckprof import compilers
 from ckprof.compilers.base import Binary
-from ckprof.core.errors import CkprofError, InstanceError, MachineError, UsageError
+from ckprof.core.errors import InstanceError, UsageError
 from ckprof.core.filters import passes_filters
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Kernel, Plan
+from ckprof.core.plan import Kernel
 from ckprof.core.problem import Problem
-from ckprof.deploy.coverage import REACH, Coverage, awkward_sizes
+from ckprof.core.target import Target
+from ckprof.deploy.coverage import REACH, Coverage, surveyed
+from ckprof.deploy.open_plan import OpenPlan, closed_plan, open_plan
 from ckprof.deploy.tuner import Tuner, Winner
 
 _ALIGNMENTS = (1, 2, 4, 8, 16, 64)  # added to a size, they meet each way to be ragged
 _FAR = 64  # times the largest tuned size
 NEAR = math.log(4)  # within this ratio, a measured winner is trusted over any estimate
 _MOST_CANDIDATES, _OF_A_FAMILY, _MOST_CHECKS = 1000, 16, 32
+_MOST_PLANS = 64  # that are kept of one instance
 _CHECKING = threading.Lock()  # several functions may share a profiler
+
+
+Strides: TypeAlias = tuple[tuple[str, int | None], ...]  # of padded rows, by the problem's field
 
 
 class Size(NamedTuple):
@@ -33,57 +40,116 @@ class Size(NamedTuple):
     axis: int
 
 
-@dataclass(frozen=True)
-class _Verified:
+@dataclass(eq=False)
+class Verified:
     instance: Instance[Any]
     binaries: Mapping[Kernel, Binary]
     sizes: Coverage
     won: int | None = None  # at this value of the size
     pdl: bool = False
+    plans: dict[Strides, list[OpenPlan]] = field(default_factory=dict)
+    is_traceable: bool = True
 
 
 class Dispatch:
-    def __init__(self, tuner: Tuner, winners: Sequence[Winner], size: Size | None = None) -> None:
+    def __init__(
+        self,
+        tuner: Tuner,
+        winners: Sequence[Winner],
+        size: Size | None = None,
+        target: Target | None = None,
+    ) -> None:
         """Compiles everything now, so that later edits to the sources change nothing.
 
         It serves every value of `size`, by default of the one in which the winners differ.
         """
-        self._tuner, self._target = tuner, tuner.machine.target
+        self._tuner, self._target = tuner, target or tuner.machine.target
         self.op, self.settings = tuner.op, tuner.settings
         self.winners, self.problems = winners, [each.problem for each in winners]
-        self.size = size or _varying_size(self.problems)
-        self._verified: list[_Verified] = []
+        self.size = size or varying_size(self.problems)
+        self._verified: list[Verified] = []
+        self._orders: dict[int, Sequence[Verified]] = {}  # by range
+        self._is_complete = False
         for each in winners:
             verified = self._admitted(each.instance, each.problem)
             self._verified.append(replace(verified, won=self._value(each.problem), pdl=each.pdl))
-        if self.size:
-            self._fill_reserve([self._value(each) for each in self.problems])
+        self.starts = _starts_of_ranges([self._value(each) for each in self.problems])
+        if not tuner.is_shipped:
+            self._complete()
 
-    def at(self, value: int) -> Problem:
-        assert self.size
-        return self.problems[0].replaced(**{self.size.name: value})
+    def at(self, value: int, strides: Strides = ()) -> Problem:
+        sizes = {self.size.name: value} if self.size else {}
+        return self.problems[0].replaced(**sizes, **dict(strides))
 
-    def choose(self, problem: Problem) -> tuple[Plan, Mapping[Kernel, Binary]]:
-        if not (found := self._best(problem)):  # as where a kernel is compiled for the very size
-            with _CHECKING, closing(self._tuner):
-                if not self._best(problem):
-                    self._verify(self._candidates(problem, []), problem)
-            found = self._best(problem)
-        if not found:
-            hint = "" if self.op.built_in else "; say which sizes it takes in `constraints`"
-            size = f" ({self.size.name}={self._value(problem)})" if self.size else ""
-            raise UsageError(f"no instance of {self.op.name} passes on {problem.label}{size}{hint}")
-        chosen, plan = found
-        plan = compilers.fitted(plan, chosen.binaries, self._target)
-        return plan.overlapping(self.settings.pdl or chosen.pdl), chosen.binaries
+    def find(self, value: int, strides: Strides = ()) -> tuple[Verified, OpenPlan] | None:
+        """Returns the best of the instances that have been checked, with its plan."""
+        for verified in self.order(value):
+            if value in verified.sizes and (found := self._plan(verified, value, strides)).plan:
+                return verified, found
+        return None
 
-    def _best(self, problem: Problem) -> tuple[_Verified, Plan] | None:
-        value, far = self._value(problem), []
-        for verified, plan in self._serving(problem):
-            if distance(value, verified.won) <= NEAR:
-                return verified, plan
-            far.append((verified, plan))
-        return min(far, key=lambda each: self._cost(each[0].instance, problem), default=None)
+    def choose(self, value: int, strides: Strides = ()) -> tuple[Verified, OpenPlan]:
+        """Works as `find` does, but checks another instance where none will do."""
+        if found := self.find(value, strides):
+            return found
+        problem = self.at(value, strides)
+        with _CHECKING, closing(self._tuner):
+            self._complete()
+            if not self.find(value, strides):  # as where a kernel is compiled for the very size
+                self._verify(self._candidates(problem, []), problem)
+        if found := self.find(value, strides):
+            return found
+        hint = "" if self.op.built_in else "; say which sizes it takes in `constraints`"
+        size = f" ({self.size.name}={value})" if self.size else ""
+        raise UsageError(f"no instance of {self.op.name} passes on {problem.label}{size}{hint}")
+
+    def order(self, value: int) -> Sequence[Verified]:
+        """Returns the winners near a size, the nearest first, and then the others by estimate.
+
+        The order is the same from one of `starts` to the next.
+        """
+        place = bisect.bisect(self.starts, value)
+        if place not in self._orders:
+            start = self.starts[place - 1]
+            ranked = sorted(self._verified, key=lambda each: distance(start, each.won))
+            near = [each for each in ranked if distance(start, each.won) <= NEAR]
+            far = ranked[len(near) :] if self._is_complete else []
+            with suppress(UsageError):  # the op has no such size
+                far.sort(key=lambda each: self._cost(each.instance, self.at(max(start, 1))))
+            self._orders[place] = near + far
+        return self._orders[place]
+
+    def _plan(self, verified: Verified, value: int, strides: Strides) -> OpenPlan:
+        known = verified.plans.get(strides, [])
+        for found in known:
+            if found.fits(value):
+                return found
+        instance, target = verified.instance, self._target
+        if self.size and self.op.built_in and verified.is_traceable:
+            found = open_plan(instance, lambda size: self.at(size, strides), value, target)
+            verified.is_traceable = bool(found.trace)
+        else:  # a user's functions may do anything with a size
+            found = closed_plan(instance, self.at(value, strides), value, target)
+        plan = found.plan
+        if plan and all(kernel in verified.binaries for kernel in plan.kernels):
+            plan = compilers.fitted(plan, verified.binaries, target)
+            found = replace(found, plan=plan.overlapping(self.settings.pdl or verified.pdl))
+        else:
+            found = replace(found, plan=None)
+        if len(verified.plans) >= _MOST_PLANS:
+            verified.plans.clear()
+        verified.plans[strides] = [found, *known][:_MOST_PLANS]
+        return found
+
+    def _complete(self) -> None:
+        """Does the checks that only other sizes than the winners' own need."""
+        was_complete, self._is_complete = self._is_complete, True
+        if was_complete or not self.size:
+            return
+        for verified in () if self.op.built_in else self._verified:
+            self._survey(verified, self.at(verified.won or 0))
+        self._orders.clear()
+        self._fill_reserve([self._value(each) for each in self.problems])
 
     def _fill_reserve(self, tuned: Sequence[int]) -> None:
         """Adds checked instances for the sizes that the winners serve badly or not at all.
@@ -96,7 +162,8 @@ class Dispatch:
         general = [problem for problem, _ in probes + far]
         for probe, small in probes + far:
             candidates = self._candidates(probe, general)
-            costs = [self._cost(each.instance, probe) for each, _ in self._serving(probe)]
+            serving = (x for x in self._verified if self._serves(x, self._value(probe)))
+            costs = [self._cost(each.instance, probe) for each in serving]
             if candidates and min(costs, default=math.inf) > 2 * self._cost(candidates[0], probe):
                 alike = [
                     i for i in candidates if self._kernels(i, small) == self._kernels(i, probe)
@@ -138,70 +205,40 @@ class Dispatch:
             for r in record.failures[:1]:
                 self._tuner.notify(f"{problem.label}: {r.name}: {r.status}: {r.reason}")
             if instance := next((each for each in batch if each.name in passed), None):
-                self._verified.append(self._admitted(instance, problem))
+                self._verified.append(verified := self._admitted(instance, problem))
+                self._survey(verified, problem)
+                self._orders.clear()
                 return
 
-    def _admitted(self, instance: Instance[Any], problem: Problem) -> _Verified:
-        """Compiles an instance that has passed on the problem, and finds the sizes it serves."""
-        kernels = instance.planned(problem, self._target).kernels
+    def _admitted(self, instance: Instance[Any], problem: Problem) -> Verified:
+        """Compiles an instance that has passed on the problem."""
+        kernels, value = instance.planned(problem, self._target).kernels, self._value(problem)
         for known in self._verified:
             if known.instance == instance and known.binaries.keys() == set(kernels):
-                known.sizes.passed.add(self._value(problem))
-                return _Verified(instance, known.binaries, known.sizes)
-        binaries = {}
-        for kernel, binary in self._tuner.profiler.compile(kernels).items():
-            if isinstance(binary, str):
-                raise CkprofError(f"the winner cannot be compiled: {binary}")
-            binaries[kernel] = binary
+                known.sizes.passed.add(value)
+                return Verified(instance, known.binaries, known.sizes)
         is_general = self.op.built_in or not self.size
-        return _Verified(
-            instance, binaries, Coverage() if is_general else self._survey(instance, problem)
-        )
+        sizes = Coverage() if is_general else Coverage({0, value}, most=0)
+        return Verified(instance, self._tuner.compile(kernels), sizes)
 
-    def _survey(self, instance: Instance[Any], problem: Problem) -> Coverage:
-        """Checks a user's kernel at awkward sizes. If it fails, it serves those that passed."""
-        kernels, known = self._kernels(instance, problem), self._value(problem)
-        most = REACH * max(map(self._value, self.problems))
-        sizes = Coverage({0, known}, most)
+    def _survey(self, verified: Verified, problem: Problem) -> None:
+        """Finds the sizes that a user's kernel serves, beside that of a problem that it passed."""
+        if (sizes := verified.sizes).is_surveyed or self.op.built_in or not self.size:
+            return
 
-        def is_allowed(size: int) -> bool:
+        def problem_at(size: int) -> Problem | None:
             with suppress(UsageError):  # the op has no such size
-                return self._kernels(instance, self.at(size)) == kernels
-            return False
+                if self._kernels(verified.instance, self.at(size)) == set(verified.binaries):
+                    return self.at(size)
+            return None
 
-        for size in sorted(set(awkward_sizes(known, most, is_allowed)) - sizes.passed):
-            try:
-                quick = {"baselines": False, "time": False, "edge_draws": False}
-                (result,) = self._tuner.check(self.at(size), [instance.name], **quick).instances
-            except MachineError:  # there is no memory for it now
-                return replace(sizes, most=max(x for x in sizes.passed if x < size))
-            except UsageError:  # the reference refuses it
-                return replace(sizes, most=0)
-            if result.status.failed:
-                self._tuner.notify(
-                    f"{instance.name} serves only the sizes at which it passes, because on "
-                    f"{self.at(size).label} it is {result.status}: {result.reason}"
-                )
-                return replace(sizes, most=0)
-            if result.is_ok:
-                sizes.passed.add(size)
-        return sizes
+        most = REACH * max(map(self._value, self.problems))
+        name, known = verified.instance.name, self._value(problem)
+        found = surveyed(self._tuner, name, known, most, problem_at)
+        sizes.passed, sizes.most, sizes.is_surveyed = sizes.passed | found.passed, found.most, True
 
-    def _serving(self, problem: Problem) -> Iterator[tuple[_Verified, Plan]]:
-        """Yields those that can serve it, the nearest winner first.
-
-        It plans lazily, which is slow.
-        """
-        value = self._value(problem)
-        for verified in sorted(self._verified, key=lambda each: distance(value, each.won)):
-            if value not in verified.sizes:
-                continue
-            try:
-                plan = verified.instance.planned(problem, self._target)
-            except InstanceError:
-                continue
-            if all(kernel in verified.binaries for kernel in plan.kernels):
-                yield verified, plan
+    def _serves(self, verified: Verified, value: int) -> bool:
+        return value in verified.sizes and bool(self._plan(verified, value, ()).plan)
 
     def _kernels(self, instance: Instance[Any], problem: Problem) -> set[Kernel] | None:
         with suppress(InstanceError):
@@ -220,7 +257,15 @@ def distance(value: int, tuned: int | None) -> float:
     return math.inf if tuned is None else abs(math.log((value + 0.5) / (tuned + 0.5)))
 
 
-def _varying_size(problems: Sequence[Problem]) -> Size | None:
+def _starts_of_ranges(tuned: Sequence[int]) -> list[int]:
+    """Returns the sizes at which the nearness of the winners may change, and the powers of two."""
+    centres, reach = [value + 0.5 for value in tuned], math.exp(NEAR)
+    edges = [math.sqrt(one * other) for one, other in itertools.combinations(centres, 2)]
+    edges += (centre * factor for centre in centres for factor in (1 / reach, reach))
+    return sorted({0, *(math.floor(x + 0.5) for x in edges), *(1 << i for i in range(31))})
+
+
+def varying_size(problems: Sequence[Problem]) -> Size | None:
     values = [problem.values() for problem in problems]
     fields = [name for name in values[0] if any(v[name] != values[0][name] for v in values)]
     if not fields:

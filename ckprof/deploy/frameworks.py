@@ -3,14 +3,14 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckprof.core.errors import UsageError
-from ckprof.core.tensor import Role, Tensor
+from ckprof.core.tensor import Role, Tensor, View
 
 HOST = -1  # as a device's number
 
@@ -20,6 +20,19 @@ class Layout(NamedTuple):
     strides: tuple[float, ...]  # in elements
     dtype: str
     device: int
+
+
+class Form(NamedTuple):
+    """Says how a tensor lies in memory. It is quicker to make than a `Tensor`."""
+
+    name: str
+    view: View
+    nbytes: int  # from its first element to its last
+    is_scratch: bool
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Form":
+        return cls(tensor.name, tensor.view, tensor.span_bytes, tensor.role is Role.SCRATCH)
 
 
 class Framework(ABC):
@@ -33,7 +46,7 @@ class Framework(ABC):
     def layout(self, array: Any) -> Layout: ...
 
     @abstractmethod
-    def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
+    def allocator(self, form: Form, device: int) -> Callable[[], Any]:
         """Returns a function that allocates with the caller's library, on the current stream."""
 
     @abstractmethod
@@ -61,13 +74,20 @@ class _Torch(Framework):
         return array.shape, array.stride(), array.dtype, array.get_device()
 
     def layout(self, array: Any) -> Layout:
-        device = array.device.index if array.is_cuda else HOST
-        return Layout(tuple(array.shape), array.stride(), str(array.dtype).split(".")[1], device)
+        device = array.get_device() if array.is_cuda else HOST
+        return Layout(tuple(array.shape), array.stride(), _name_of(array.dtype), device)
 
-    def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
-        torch, (dtype, shape, strides) = self._torch, tensor.view
-        kind, where = getattr(torch, dtype.numpy_name), "cpu" if device == HOST else device
-        return partial(torch.empty_strided, shape, strides, dtype=kind, device=torch.device(where))
+    def allocator(self, form: Form, device: int) -> Callable[[], Any]:
+        torch, (dtype, shape, strides) = self._torch, form.view
+        kind = getattr(torch, dtype.numpy_name)
+        if device != HOST and self._has_one_gpu:  # as Inductor allocates, in half the time
+            return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, kind)
+        where = torch.device("cpu" if device == HOST else device)
+        return partial(torch.empty_strided, shape, strides, dtype=kind, device=where)
+
+    @cached_property
+    def _has_one_gpu(self) -> bool:
+        return bool(self._torch.cuda.device_count() == 1)
 
     def stream(self, device: int) -> int:
         """Asks as Triton does, because torch.cuda.current_stream takes as long as the launch."""
@@ -84,6 +104,11 @@ class _Torch(Framework):
         self._torch.autograd.graph.increment_version(array)
 
 
+@cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 class _NumPy(Framework):
     address = attrgetter("ctypes.data")
 
@@ -98,14 +123,14 @@ class _NumPy(Framework):
     def _device(self, array: Any) -> int:
         return HOST
 
-    def allocator(self, tensor: Tensor, device: int) -> Callable[[], Any]:
-        dtype, shape, strides = tensor.view
+    def allocator(self, form: Form, device: int) -> Callable[[], Any]:
+        dtype, shape, strides = form.view
         in_bytes = [dtype.nbytes(stride) for stride in strides]
-        form = {"shape": shape, "dtype": dtype.numpy, "strides": in_bytes}
-        return partial(self._empty, tensor, form, device)
+        layout = {"shape": shape, "dtype": dtype.numpy, "strides": in_bytes}
+        return partial(self._empty, form, layout, device)
 
-    def _empty(self, tensor: Tensor, form: dict[str, Any], device: int) -> Any:
-        return np.ndarray(buffer=np.empty(tensor.span_bytes, np.uint8), **form)
+    def _empty(self, form: Form, layout: dict[str, Any], device: int) -> Any:
+        return np.ndarray(buffer=np.empty(form.nbytes, np.uint8), **layout)
 
     def stream(self, device: int) -> int:
         return 0
@@ -126,13 +151,13 @@ class _CuPy(_NumPy):
     def _device(self, array: Any) -> int:
         return int(array.data.device_id)
 
-    def _empty(self, tensor: Tensor, form: dict[str, Any], device: int) -> Any:
+    def _empty(self, form: Form, layout: dict[str, Any], device: int) -> Any:
         with self._on_gpu(device):
-            storage = self._cupy.cuda.alloc(tensor.span_bytes)
+            storage = self._cupy.cuda.alloc(form.nbytes)
             # CuPy's pool, unlike PyTorch's, would hand out memory that a graph still uses.
-            if tensor.role is Role.SCRATCH and self._cupy.cuda.get_current_stream().is_capturing():
+            if form.is_scratch and self._cupy.cuda.get_current_stream().is_capturing():
                 self._captured.append(storage)
-            return self._cupy.ndarray(memptr=storage, **form)
+            return self._cupy.ndarray(memptr=storage, **layout)
 
     def stream(self, device: int) -> int:
         return int(self._cupy.cuda.get_current_stream(device).ptr)

@@ -3,21 +3,20 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ckprof.core.errors import UsageError
 from ckprof.core.problem import Problem
-from ckprof.core.tensor import Tensor, View
+from ckprof.core.tensor import View
 from ckprof.deploy.dispatch import Size
-from ckprof.deploy.frameworks import HOST, Layout
+from ckprof.deploy.frameworks import HOST, Form, Layout
 
 
 class Reading(NamedTuple):
     """Holds what one call's arrays say. Under torch.compile, its numbers may be symbols."""
 
     layouts: Mapping[str, Layout]  # with their batch axes joined
-    size: int | None  # None where the tuned problem's own will do
+    size: int  # the first tuned problem's, where no array shows it
     row_strides: Mapping[str, int | None]  # by field
     batch_axes: tuple[int, ...]  # that outputs have in place of their first
 
@@ -31,6 +30,8 @@ class Signature:
         self.outputs = tuple(t.name for t in tensors if t.is_written)
         self.changed = tuple(t.name for t in tensors if t.is_written or t.is_updated)
         self.ranks = {t.name: len(t.view.shape) for t in tensors}
+        self._tuned_size: int = self.problem.values()[size.name] if size else 0
+        self._stride_fields = {name: self.problem.row_stride_field(name) for name in self.names}
         # Batch axes stand for the first axis of one input, and of every tensor that shares it.
         self._leader = size.tensor if size and size.axis == 0 else self.names[0]
         firsts = [{t.name: t.view.shape[:1] for t in each.tensors()} for each in problems]
@@ -61,16 +62,16 @@ class Signature:
                 layouts[name] = _joined(name, layout, spare_axes + 1)
                 if name == self._leader:
                     batch_axes = layout.shape[: spare_axes + 1]
-            if (field := self.problem.row_stride_field(name)) and spare_axes >= 0:
+            if (field := self._stride_fields[name]) and spare_axes >= 0:
                 row_strides[field] = row_strides.get(field) or _padded_stride(layouts[name])
-        size = None
+        size = self._tuned_size
         if self.size and self.size.tensor in layouts:
             shape = layouts[self.size.tensor].shape
-            size = shape[self.size.axis] if self.size.axis < len(shape) else None
+            size = shape[self.size.axis] if self.size.axis < len(shape) else size
         return Reading(layouts, size, row_strides, batch_axes)
 
-    def problem_at(self, size: int | None, row_strides: Mapping[str, int | None]) -> Problem:
-        sizes = {self.size.name: size} if self.size and size is not None else {}
+    def problem_at(self, size: int, row_strides: Mapping[str, int | None]) -> Problem:
+        sizes = {self.size.name: size} if self.size else {}
         return self.problem.replaced(**sizes, **row_strides)
 
     def view_of(self, name: str, view: View, batch_axes: tuple[int, ...]) -> View:
@@ -81,29 +82,27 @@ class Signature:
         strides = *(view.strides[0] * step for step in steps), *view.strides[1:]
         return View(view.dtype, (*batch_axes, *view.shape[1:]), strides)
 
-    def batched(self, tensor: Tensor, batch_axes: tuple[int, ...]) -> Tensor:
-        if not batch_axes:
-            return tensor
-        return replace(tensor, seen_as=self.view_of(tensor.name, tensor.view, batch_axes))
 
-
-def check_layout(tensor: Tensor, layout: Layout, device: int) -> None:
-    def place(number: int) -> str:
-        return "the host" if number == HOST else f"GPU {number}"
-
-    name, (dtype, shape, strides) = tensor.name, tensor.view
+def check_layout(form: Form, layout: Layout, device: int) -> None:
+    name, (dtype, shape, strides), nbytes, _ = form
+    if layout == (shape, strides, dtype.numpy_name, device):
+        return
     if layout.device != device:
         raise UsageError(
-            f"{name} is on the wrong device: {place(layout.device)}, not {place(device)}"
+            f"{name} is on the wrong device: {_place(layout.device)}, not {_place(device)}"
         )
     if layout.dtype != dtype.numpy_name:
         raise UsageError(f"{name} has the type {layout.dtype}, not {dtype.numpy_name}")
     if layout.shape != shape:
         raise UsageError(f"{name} has the shape {layout.shape}, not {shape}")
     axes = zip(layout.shape, layout.strides, strides, strict=True)
-    if tensor.count and any(extent > 1 and given != wanted for extent, given, wanted in axes):
+    if nbytes and any(extent > 1 and given != wanted for extent, given, wanted in axes):
         shown = ", ".join(f"{stride:g}" for stride in layout.strides)
         raise UsageError(f"{name} has the strides ({shown}), not {strides}, in elements")
+
+
+def _place(device: int) -> str:
+    return "the host" if device == HOST else f"GPU {device}"
 
 
 def _joined(name: str, layout: Layout, count: int) -> Layout:

@@ -16,9 +16,9 @@ _ROUND = 15 << 12  # a multiple of any likely tile or block
 _PROBES = (1, 2, 3, 8, 64, 1000, 1024, _ROUND - 1, _ROUND, _ROUND + 1, 2 * _ROUND)
 
 
-def outputs_at(size: Any, problem_at: Callable[[int | None], Problem]) -> dict[str, View]:
+def outputs_at(size: Any, problem_at: Callable[[int], Problem]) -> dict[str, View]:
     """Returns the outputs' views by name. Where no formula fits, a symbol is fixed at its value."""
-    if size is None or isinstance(size, int):
+    if isinstance(size, int):
         return _outputs(problem_at(size))
     samples = {}
     for probe in _PROBES:

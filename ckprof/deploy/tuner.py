@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckprof.compilers import sources
+from ckprof.compilers.base import Binary
 from ckprof.core.errors import CkprofError
 from ckprof.core.instance import Instance
 from ckprof.core.op import Op
 from ckprof.core.outcome import Outcome
+from ckprof.core.plan import Kernel
 from ckprof.core.problem import Problem
 from ckprof.core.record import Record, Result
 from ckprof.core.settings import Settings
@@ -48,6 +50,8 @@ class Winner:
 
 
 class Tuner:
+    is_shipped = False  # it takes a program's stored winners, and starts no worker for them
+
     def __init__(
         self,
         op: Op[Any],
@@ -66,6 +70,15 @@ class Tuner:
     def close(self) -> None:
         """Ends the worker. Another starts if it is needed again."""
         self.profiler.close()
+
+    def compile(self, kernels: Iterable[Kernel]) -> dict[Kernel, Binary]:
+        binaries = {}
+        self.profiler.open(self.settings)
+        for kernel, binary in self.profiler.compile(kernels).items():
+            if isinstance(binary, str):
+                raise CkprofError(f"the winner cannot be compiled: {binary}")
+            binaries[kernel] = binary
+        return binaries
 
     def tuned(self, problem: Problem) -> Winner:
         key = self._key(problem, self.settings)

@@ -4,13 +4,14 @@ import ctypes
 import re
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from stored import FORMAT_1
 
 import ckprof as api
 from ckprof import In, Out, Tunable, compilers, ops
-from ckprof.backends.cuda import driver
+from ckprof.backends.cuda import driver, launching
 from ckprof.core.gpus import GPUS, gpu_named
 from ckprof.core.plan import Kernel, TensorMap
 from ckprof.core.requirement import Requirement
@@ -119,12 +120,11 @@ def test_writes_rotate_through_twice_the_l2():
     ("version", "rows", "cleared"), [(13010, 511, True), (13010, 512, False), (13020, 511, False)]
 )
 def test_small_tensor_maps_are_fixed_for_older_drivers(monkeypatch, version, rows, cleared):
-    encoded = driver.driver.CUtensorMap()
-    ctypes.memset(encoded.getPtr(), 0xFF, 128)
+    library = SimpleNamespace(cuTensorMapEncodeTiled=lambda at, *_: ctypes.memset(at, 255, 128) * 0)
     monkeypatch.setattr(driver.driver, "cuDriverGetVersion", lambda: (0, version))
-    monkeypatch.setattr(driver.driver, "cuTensorMapEncodeTiled", lambda *_: (0, encoded))
-    encode = driver.tensor_map_encoder.__wrapped__(TensorMap("a", 1, (256, rows), (256,), (128, 8)))
-    second_word = int.from_bytes(encode(0)[8:16], "little")
+    monkeypatch.setattr(launching, "_library", lambda: library)
+    description = TensorMap("a", 1, (256, rows), (256,), (128, 8))
+    second_word = int.from_bytes(launching.encoded_map.__wrapped__(description, 0)[8:16], "little")
     assert second_word == 2**64 - 1 - (1 << 21 if cleared else 0)
 
 

@@ -72,8 +72,7 @@ def test_each_size_gets_the_nearest_winner_that_supports_it(profile):
     tuned = ckprof.autotune("gemm", results=records, **FLAGS)
 
     def entry(m):
-        plan, _ = tuned._dispatch.choose(tuned._dispatch.at(m))
-        return plan.launches[0].kernel.entry
+        return tuned._dispatch.choose(m)[1].plan.launches[0].kernel.entry
 
     assert [entry(16), entry(500)] == ["gemm_wgmma", "gemm_simt"]
     a, b = integers(16, 256), integers(64, 256)
@@ -158,9 +157,10 @@ def test_moved_arguments_equal_those_that_are_laid_out_anew():
     launch = op.instances[0].plan(op.problem(), Target.of("sm_90a")).launches[0]
 
     def laid_out(*places):
-        arguments = Arguments(launch.arguments, lambda _: lambda at: np.full(16, at).tobytes())
+        arguments = Arguments(launch.arguments, lambda _, at: np.full(16, at).tobytes())
+        table_for = arguments.at_size()
         for addresses in places:
-            arguments.at(addresses)
+            table_for(addresses)
         return bytes(arguments._view)
 
     here, there = (

@@ -89,10 +89,8 @@ def test_one_dynamic_graph_serves_each_size_with_its_own_winner(monkeypatch):
         for m, name in [(8, "simt_32x32*"), (2048, "simt_64x64*")]
     ]
     product = ckprof.autotune("gemm", dtype="fp32", results=records, backend=QUICK["backend"])
-    chosen, choose = [], product._dispatch.choose
-    monkeypatch.setattr(
-        product._dispatch, "choose", lambda p: chosen.append(choose(p)) or chosen[-1]
-    )
+    chosen, find = [], product._dispatch.find
+    monkeypatch.setattr(product._dispatch, "find", lambda *x: chosen.append(find(*x)) or chosen[-1])
     compiled = torch.compile(
         lambda *x: product(*x) + 1, backend="aot_eager", fullgraph=True, dynamic=True
     )
@@ -100,7 +98,7 @@ def test_one_dynamic_graph_serves_each_size_with_its_own_winner(monkeypatch):
         x, weight = draw((m, 8), (8, 16))
         with torch._dynamo.config.patch(error_on_recompile=m != 9):
             torch.testing.assert_close(compiled(x, weight), x @ weight + 1)
-    assert chosen[0][0].kernels != chosen[1][0].kernels
+    assert chosen[0][0].instance != chosen[1][0].instance
 
 
 def test_a_users_kernel_that_updates_in_place_compiles():

@@ -70,7 +70,7 @@ def test_tuned_and_export_launch_as_they_were_timed(ckprof, tmp_path, pdl):
     name = "wgmma_64x64_pingpong_c1x1_s8"
     record = api.profile("gemm", instance=name, pdl=pdl, edge_draws=False, **flags)
     dispatch = api.autotune("gemm", results=[record], **flags)._dispatch
-    plan, _ = dispatch.choose(dispatch.winners[0].problem)
+    plan = dispatch.choose(0)[1].plan
     assert [launch.pdl for launch in plan.launches] == [pdl]
     ckprof(f"export gemm --instance {name} --arch sm_90 {'--pdl' * pdl} -o", tmp_path / "a.cu")
     assert f" {str(pdl).lower()}, arguments, stream" in (tmp_path / "a.cu").read_text()

@@ -1,23 +1,21 @@
 """Runs plans on one GPU, whose context opens when it is first used."""
 
 import math
-import threading
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
 
 from ckprof import compilers
-from ckprof.backends.arguments import Arguments
 from ckprof.backends.base import Backend, Memory, Timer
-from ckprof.backends.cuda import driver, launchers
+from ckprof.backends.cuda import driver, launchers, launching
 from ckprof.backends.cuda.timer import GraphTimer
 from ckprof.compilers import auto, nvrtc
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, MachineError, Status, Unsupported
-from ckprof.core.plan import Call, Kernel, KernelLaunch, LauncherCall
+from ckprof.core.plan import Call, Kernel, KernelLaunch, LauncherCall, Plan
 from ckprof.core.target import Machine, Target
 from ckprof.core.tensor import Tensor
 from ckprof.disk import temporary_file
@@ -92,18 +90,26 @@ class Cuda(Backend):
     def _launcher(
         self, launch: KernelLaunch, binary: Binary, tensors: Mapping[str, Tensor]
     ) -> Call:
+        return self._open_launcher(launch, binary)(0)
+
+    def _open_launcher(self, launch: KernelLaunch, binary: Binary) -> Callable[[int], Call]:
         with self._on_gpu:
             function, most_threads = _load(binary, self._index, self.target)
             if math.prod(launch.block) > most_threads:
                 raise Unsupported(f"its registers limit a block to {most_threads} threads")
-            start = driver.starter(function, launch)
-        arguments, turn = Arguments(launch.arguments, driver.tensor_map_encoder), threading.Lock()
+            return launching.launcher(function, launch)
 
-        def call(addresses: Mapping[str, int], stream: int) -> None:
-            with turn:
-                start(arguments.at(addresses), stream)
-
-        return call
+    def bind_open(
+        self, plan: Plan, tensors: Iterable[Tensor], binaries: Mapping[Kernel, Binary]
+    ) -> Callable[[int], Call]:
+        """Does all but the arithmetic now, where the plan only launches kernels."""
+        launches = [step for step in plan.all_steps if isinstance(step, KernelLaunch)]
+        if len(launches) < len(plan.all_steps):
+            return super().bind_open(plan, tensors, binaries)
+        for launch in launches:
+            self._check_limits(launch, binaries[launch.kernel])
+        opened = [self._open_launcher(launch, binaries[launch.kernel]) for launch in launches]
+        return lambda size: partial(self._run, [each(size) for each in opened])
 
     def _host_launcher(
         self, step: LauncherCall, binary: Binary, tensors: Mapping[str, Tensor]

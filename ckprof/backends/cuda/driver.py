@@ -1,29 +1,20 @@
-"""Calls the CUDA driver, to describe GPUs, launch kernels and encode tensor maps."""
+"""Calls the CUDA driver, to find and describe GPUs."""
 
-import ctypes
-import threading
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from cuda.bindings import driver
 
-from ckprof.backends.arguments import Encoder
 from ckprof.compilers.releases import command_for
-from ckprof.core.errors import InstanceError, MachineError, Status, Unsupported, UsageError
+from ckprof.core.errors import MachineError, UsageError
 from ckprof.core.gpus import gpu_named
-from ckprof.core.plan import KernelLaunch, TensorMap
 from ckprof.core.target import Target, capability_of
 
-_PORTABLE_CLUSTER = 8
 _LAST_PORTABLE = 89  # later architectures are compiled with instructions that they alone have
-_LAST_FAULTY_DRIVER, _SMALL_TENSOR_BYTES = 13010, 128 << 10
-_SWIZZLED_WIDTHS = (16, 32, 64, 128)  # bytes, in the order of CUtensorMapSwizzle
 # A driver runs what any compiler of its own major release makes.
 _LEAST_DRIVERS = {12: 525, 13: 580}
-
-Starter: TypeAlias = Callable[[int, int], None]  # takes the pointers to the arguments, and a stream
 
 
 def why_no_gpu() -> str | None:
@@ -155,112 +146,3 @@ def uuid(index: int) -> str:
 def version() -> str:
     major, rest = divmod(driver.cuDriverGetVersion()[1], 1000)
     return f"{major}.{rest // 10}"
-
-
-def starter(function: Any, launch: KernelLaunch) -> Starter:
-    """Returns a function that launches CuPy's `function`, and keeps it loaded."""
-    block, shared_bytes, cluster = launch.block, launch.shared_bytes, launch.cluster
-    attributes = _attributes(cluster, launch.pdl, launch.cooperative)
-    config = _config(launch.grid, block, shared_bytes, attributes)
-    handle = driver.CUfunction(function.ptr)
-    if cluster > 1 and not _holds_cluster(function, block, shared_bytes, cluster):
-        raise Unsupported(f"this GPU has no room for a cluster of {cluster} such blocks")
-    last_stream = 0
-
-    def start(arguments: int, stream: int, _kept: object = function) -> None:
-        nonlocal last_stream
-        if stream != last_stream:
-            config.hStream = last_stream = stream
-        (failed,) = driver.cuLaunchKernelEx(config, handle, arguments, 0)
-        if failed:
-            raise InstanceError(Status.CRASH, f"the launch failed with {failed.name}")
-
-    return start
-
-
-def _config(
-    grid: tuple[int, ...], block: tuple[int, ...], shared_bytes: int, attributes: list[Any]
-) -> Any:
-    config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
-    config.blockDimX, config.blockDimY, config.blockDimZ = (*block, 1, 1)[:3]
-    config.sharedMemBytes = shared_bytes
-    config.attrs, config.numAttrs = attributes, len(attributes)
-    return config
-
-
-@cache
-def _attributes(cluster: int, pdl: bool = False, cooperative: bool = False) -> list[Any]:
-    attributes, names = [], driver.CUlaunchAttributeID
-    if cluster > 1:
-        attributes.append(attribute := driver.CUlaunchAttribute())
-        attribute.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        blocks = attribute.value.clusterDim
-        blocks.x, blocks.y, blocks.z = cluster, 1, 1
-    if pdl:
-        attributes.append(attribute := driver.CUlaunchAttribute())
-        attribute.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        attribute.value.programmaticStreamSerializationAllowed = 1
-    if cooperative:
-        attributes.append(attribute := driver.CUlaunchAttribute())
-        attribute.id, attribute.value.cooperative = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
-    return attributes
-
-
-@lru_cache(1024)
-def _holds_cluster(function: Any, block: tuple[int, ...], shared_bytes: int, blocks: int) -> bool:
-    """Says whether such a cluster fits, which also depends on how MIG has partitioned the GPU."""
-    handle = driver.CUfunction(function.ptr)
-    if blocks > _PORTABLE_CLUSTER:
-        allowed = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-        driver.cuFuncSetAttribute(handle, allowed, 1)
-    config = _config((blocks,), block, shared_bytes, _attributes(blocks))
-    failed, clusters = driver.cuOccupancyMaxActiveClusters(handle, config)
-    return not failed and clusters > 0
-
-
-@lru_cache(1024)  # a weight's maps are the same at every count of tokens
-def tensor_map_encoder(description: TensorMap) -> Encoder:
-    rank, width = len(description.extents), description.box[0] * description.element_bytes
-    data_type, swizzle = description.data_type, description.swizzle
-    if data_type is None:
-        name = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * description.element_bytes}"
-        data_type = getattr(driver.CUtensorMapDataType, name)
-    if swizzle is None:
-        swizzle = _SWIZZLED_WIDTHS.index(width)
-    encoded, turn = None, threading.Lock()
-    steps = zip(
-        description.extents, (description.element_bytes, *description.stride_bytes), strict=True
-    )
-    is_small = 1 + sum((extent - 1) * stride for extent, stride in steps) < _SMALL_TENSOR_BYTES
-    needs_fix = is_small and driver.cuDriverGetVersion()[1] <= _LAST_FAULTY_DRIVER
-
-    def encode(address: int) -> bytes:
-        nonlocal encoded
-        address += description.offset
-        with turn:
-            if encoded is None:
-                failed, encoded = driver.cuTensorMapEncodeTiled(
-                    driver.CUtensorMapDataType(data_type),
-                    rank,
-                    address,
-                    [driver.cuuint64_t(extent) for extent in description.extents],
-                    # The driver wants a list even where there is one axis, and so no stride.
-                    [driver.cuuint64_t(stride) for stride in description.stride_bytes or [16]],
-                    [driver.cuuint32_t(extent) for extent in (*description.box, 1)[:rank]],
-                    [driver.cuuint32_t(1)] * rank,
-                    driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                    driver.CUtensorMapSwizzle(swizzle),
-                    driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                    driver.CUtensorMapFloatOOBfill(description.fill),
-                )
-            else:
-                (failed,) = driver.cuTensorMapReplaceAddress(encoded, address)
-            if failed:
-                raise Unsupported(f"the driver refuses {description}")
-            content = bytearray(ctypes.string_at(encoded.getPtr(), 128))
-        if needs_fix:  # CUTLASS and Triton clear this bit too, or else Blackwell may fault
-            content[10] &= ~(1 << 5)
-        return bytes(content)
-
-    return encode

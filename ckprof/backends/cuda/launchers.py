@@ -11,7 +11,7 @@ from cuda.pathfinder import SUPPORTED_NVIDIA_LIBNAMES, load_nvidia_dynamic_lib
 from cupy.cuda import runtime
 
 from ckprof.backends.arguments import Arguments
-from ckprof.backends.cuda import driver
+from ckprof.backends.cuda.launching import encoded_map
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import InstanceError, Status, Unsupported
 from ckprof.core.plan import Call, LauncherCall
@@ -22,13 +22,13 @@ def bind(step: LauncherCall, binary: Binary) -> Call:
     library = load(binary.library, step.kernel.options, step.kernel.compiler == "extension")
     function, turn = library[binary.symbol], threading.Lock()
     function.argtypes, function.restype = (ctypes.c_void_p, ctypes.c_void_p), ctypes.c_char_p
-    arguments = Arguments(step.arguments, driver.tensor_map_encoder)
+    table_for = Arguments(step.arguments, encoded_map).at_size()
 
     def call(addresses: Mapping[str, int], stream: int) -> None:
         # In a capture nothing runs, so a failure says only that it cannot be captured.
         is_captured = stream and runtime.streamIsCapturing(stream)
         with turn:
-            failure = function(arguments.at(addresses), stream).decode(errors="replace")
+            failure = function(table_for(addresses), stream).decode(errors="replace")
         if failure:
             reason = f"{step.kernel.entry} {failure}"
             raise Unsupported(reason) if is_captured else InstanceError(Status.CRASH, reason)

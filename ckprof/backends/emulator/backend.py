@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 from ckprof import compilers
-from ckprof.backends.arguments import Arguments, Encoder
+from ckprof.backends.arguments import Arguments
 from ckprof.backends.base import Backend, Memory
 from ckprof.compilers import auto, host
 from ckprof.compilers.base import Binary
@@ -94,7 +94,7 @@ class Emulator(Backend):
             from ckprof.compilers import triton
 
             return triton.interpreted(launch, tensors)
-        arguments = Arguments(launch.arguments, _tensor_map_encoder)
+        table_for = Arguments(launch.arguments, _encoded_map).at_size()
         names = {name: ctypes.create_string_buffer(name.encode()) for name in tensors}
         orders = itertools.count()  # so that each repeat schedules the threads differently
 
@@ -108,7 +108,8 @@ class Emulator(Backend):
                 for k, t in tensors.items()
             ]
             tables = [np.array(rows, np.uint64) for rows in (libraries, regions)]
-            pointers = [*(table.ctypes.data for table in tables), arguments.at(addresses)]
+            arguments = ctypes.addressof(table_for(addresses))
+            pointers = [*(table.ctypes.data for table in tables), arguments]
             numbers = [*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], launch.cluster]
             numbers += [len(regions), launch.shared_bytes, self.target.shared_bytes, next(orders)]
             if failure := runtime.emu_launch(struct.pack("3Q11I", *pointers, *numbers)).decode():
@@ -138,18 +139,14 @@ def _load(library: bytes, rank: int = 0, mode: int = ctypes.RTLD_LOCAL) -> ctype
             raise InstanceError(Status.COMPILE_ERROR, f"the emulator cannot load {error}") from None
 
 
-def _tensor_map_encoder(description: TensorMap) -> Encoder:
-    """Returns an encoder of `Map` in `state.h`, which keeps the rules of cuTensorMapEncodeTiled."""
+def _encoded_map(description: TensorMap, address: int) -> bytes:
+    """Encodes `Map` of `state.h`, and keeps the rules of cuTensorMapEncodeTiled."""
     _, element_bytes, extents, stride_bytes, box, *_ = description
-
-    def encode(address: int) -> bytes:
-        if (
-            any(value % 16 for value in (address, *stride_bytes))
-            or max(stride_bytes) >= 1 << 40
-            or max(box) > 256
-            or box[0] * element_bytes not in (16, 32, 64, 128)
-        ):
-            raise Unsupported(f"the driver would refuse {description}")
-        return struct.pack("9Q56x", address, element_bytes, *extents, *stride_bytes, *box)
-
-    return encode
+    if (
+        any(value % 16 for value in (address, *stride_bytes))
+        or max(stride_bytes) >= 1 << 40
+        or max(box) > 256
+        or box[0] * element_bytes not in (16, 32, 64, 128)
+    ):
+        raise Unsupported(f"the driver would refuse {description}")
+    return struct.pack("9Q56x", address, element_bytes, *extents, *stride_bytes, *box)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Argument, Kernel, KernelLaunch, Plan, Pointer, ceil_div
+from ckprof.core.symbols import int64, larger, smaller
 from ckprof.core.target import Target
 from ckprof.ops.gelu.problem import Gelu
 
@@ -37,8 +36,8 @@ class Elementwise(Instance[Gelu]):
         *inputs, output = problem.tensors()
         skewed = {t.name for t in inputs if (t.offset - output.offset) % vector}
         margin = vector if skewed else 0  # a skewed load reaches into the runs on both sides
-        head = min(problem.n, -output.offset % vector + margin)
-        runs = max(0, problem.n - head - margin) // vector
+        head = smaller(problem.n, -output.offset % vector + margin)
+        runs = larger(0, problem.n - head - margin) // vector
         kernel = Kernel.of(
             _SOURCE,
             "gelu",
@@ -51,11 +50,12 @@ class Elementwise(Instance[Gelu]):
             x_skewed="x" in skewed,
             dy_skewed="dy" in skewed,
         )
-        blocks = max(1, ceil_div(runs, self.threads * self.unroll))
+        blocks = larger(1, ceil_div(runs, self.threads * self.unroll))
         if self.grid_stride:
-            blocks = min(blocks, target.persistent_clusters() * _RESIDENT_THREADS // self.threads)
+            resident = target.persistent_clusters() * _RESIDENT_THREADS // self.threads
+            blocks = smaller(blocks, resident)
         pointers = map(Pointer, (output.name, "x", "dy" if len(inputs) == 2 else None))
-        argument: Argument = (*pointers, *map(np.int64, (problem.n, head, runs)))
+        argument: Argument = (*pointers, *map(int64, (problem.n, head, runs)))
         return Plan((KernelLaunch(kernel, (blocks,), (self.threads,), (argument,)),))
 
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Argument, Kernel, KernelLaunch, Plan, Pointer, ceil_div
+from ckprof.core.symbols import int64
 from ckprof.core.target import Target
 from ckprof.ops.layernorm.problem import Layernorm
 
@@ -79,7 +78,7 @@ class _Rows(Instance[Layernorm]):
         present = {tensor.name for tensor in problem.tensors()}
         argument: Argument = (
             *(Pointer(name if name in present else None) for name in _POINTERS),
-            np.int64(problem.row_stride or problem.n),
+            int64(problem.row_stride or problem.n),
             problem.m,
             problem.n,
             float(problem.epsilon),

@@ -19,6 +19,7 @@ from ckprof.core.plan import (
     divisor,
     scratch_bytes,
 )
+from ckprof.core.symbols import int64, larger, smaller
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.activations import ACTIVATIONS, SMOOTH, Activation
 
@@ -176,7 +177,7 @@ class Matmul:
             *map(_stored, (self.b.tensor, (self.up or self.b).tensor, self.d.tensor)),
             *map(view, (self.c, self.gate)),
             *(Pointer(vector.name if vector else None) for vector in vectors),
-            np.int64(bias_stride(bias) if bias else 0),
+            int64(bias_stride(bias) if bias else 0),
             *(self.m, self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
             *(list(ACTIVATIONS).index(activation.name), activation.arg1, activation.arg2),
         )
@@ -191,7 +192,7 @@ class Matmul:
     def row_tiles(self, rows: int) -> int:
         if not self.groups:
             return ceil_div(self.m, rows)
-        filled = min(self.groups.offsets.count, self.m)
+        filled = smaller(self.groups.offsets.count, self.m)
         return filled + (self.m - filled) // rows
 
     def tile_order(self, rows: int, columns: int, *, patches: bool = False) -> Argument:
@@ -215,7 +216,7 @@ class Matmul:
         """
         down = ceil_div(self.m, rows)
         square = math.sqrt(GPC_BLOCKS * columns / rows)
-        return ceil_div(down, max(1, round(down / square)))
+        return ceil_div(down, larger(1, round(down / square)))
 
     def plan(self, launch: KernelLaunch, rows: int) -> Plan:
         """Returns the plan, which first compresses a sparse operand or cuts groups into tiles."""
@@ -236,7 +237,7 @@ class Matmul:
     def compressed(self) -> Argument:
         """Returns the struct `Compressed` of `compressed.cuh`."""
         stride = self._slabs if batch_stride(self.a.tensor) else 0
-        return Pointer("compressed" if self.k else None), np.int64(stride), ceil_div(self.m, 64)
+        return Pointer("compressed" if self.k else None), int64(stride), ceil_div(self.m, 64)
 
     @property
     def _slabs(self) -> int:
@@ -268,13 +269,13 @@ def bias_stride(bias: Tensor) -> int:
 def misalignment(needed: int, *tensors: Tensor) -> str | None:
     """Returns a reason if some row of `tensors` does not start on a multiple of `needed` bytes."""
     for tensor in tensors:
-        if tensor.dtype.nbytes(math.gcd(tensor.strides[1], batch_stride(tensor))) % needed:
+        if any(tensor.dtype.nbytes(x) % needed for x in (tensor.strides[1], batch_stride(tensor))):
             return f"rows of {tensor.name} do not start on multiples of {needed} bytes"
     return None
 
 
 def _stored(tensor: Tensor) -> Argument:
-    return Pointer(tensor.name), np.int64(tensor.strides[1]), np.int64(batch_stride(tensor))
+    return Pointer(tensor.name), int64(tensor.strides[1]), int64(batch_stride(tensor))
 
 
 def view(matrix: Matrix | None, first: int = 0) -> Argument:
@@ -283,4 +284,4 @@ def view(matrix: Matrix | None, first: int = 0) -> Argument:
     tensor = matrix.tensor
     strides = tensor.strides[:0:-1] if matrix.transposed else tensor.strides[1:]
     pointer = Pointer(tensor.name, tensor.dtype.nbytes(first))
-    return pointer, *map(np.int64, (batch_stride(tensor), *strides))
+    return pointer, *map(int64, (batch_stride(tensor), *strides))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ckprof.core.plan import ceil_div
+from ckprof.core.symbols import smaller
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul
 
@@ -20,7 +21,7 @@ def as_plain(p: Matmul, rows: int) -> Matmul:
         down = sum(ceil_div(size, rows) for size in filled)
         return replace(
             p,
-            m=min(rows, ceil_div(p.m, down)),
+            m=smaller(rows, ceil_div(p.m, down)),
             batches=down,
             n=p.n * p.weights,
             up=None,

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from ckprof.core.instance import Instance
 from ckprof.core.plan import Argument, Kernel, KernelLaunch, Memset, Plan, Pointer, ceil_div
+from ckprof.core.symbols import int64
 from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 from ckprof.ops.sparsity.problem import OfOneMatrix
@@ -58,7 +57,7 @@ class Patches(Instance[OfOneMatrix]):
 
 
 def _strided(tensor: Tensor) -> Argument:
-    return Pointer(tensor.name), *map(np.int64, tensor.strides[:2])
+    return Pointer(tensor.name), *map(int64, tensor.strides[:2])
 
 
 INSTANCES = tuple(Patches.space(threads=[128, 256], vector_bytes=[16, 32], unroll=[1, 2]))

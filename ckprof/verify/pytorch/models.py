@@ -67,7 +67,7 @@ def copied(model: Any) -> Any:
     """Returns a deep copy. A lambda among its attributes then uses the copy's own layers."""
     copies: dict[int, Any] = {}
     model = copy.deepcopy(model, copies)
-    for attributes in map(vars, model.modules()):
+    for attributes in (vars(module) for module in model.modules()):
         for name, value in attributes.items():
             if isinstance(value, FunctionType) and value.__closure__:
                 contents = (cell.cell_contents for cell in value.__closure__)

@@ -11,6 +11,7 @@ import numpy as np
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
 from ckprof.core.options import option
+from ckprof.core.symbols import example
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
@@ -107,7 +108,7 @@ class Gemm(StridedGemm):
 
     def _deviations(self) -> tuple[float, float]:
         """Returns standard deviations of a and b for the normal fill that keep d in range."""
-        root = math.sqrt(max(self.k, 1))
+        root = math.sqrt(max(example(self.k), 1))
         if self.dtype.is_integer:
             room = self._output_type.largest / 4 / (abs(self.alpha) or 1)
             each = min(max(math.sqrt(room / root), 0.5), 32.0)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from ckprof.core.dtypes import DType
 from ckprof.core.options import option
+from ckprof.core.symbols import example
 from ckprof.core.tensor import Content, Role
 from ckprof.core.values import STRIDE, Choice, Integer, Switch, types
 from ckprof.ops.matmul.activations import SMOOTH, Activation
@@ -34,7 +35,9 @@ class GemmGated(StridedGemm):
 
     @cached_property
     def matmul(self) -> Matmul:
-        b = self._matrix("b", self.dtype, content=Content.WEIGHTS, scale=max(self.k, 1) ** -0.5)
+        b = self._matrix(
+            "b", self.dtype, content=Content.WEIGHTS, scale=max(example(self.k), 1) ** -0.5
+        )
         return Matmul(
             m=self.m,
             n=self.n,

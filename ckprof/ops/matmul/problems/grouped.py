@@ -11,6 +11,7 @@ import numpy as np
 from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import UsageError
 from ckprof.core.options import option
+from ckprof.core.symbols import example
 from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import Choice, Integer, Switch, types
 from ckprof.ops.matmul.activations import Activation
@@ -55,12 +56,12 @@ class GroupedGemm(MatmulProblem):
         elif self.routing == "skewed":  # Zipf's law, with the last eighth of the groups empty
             weights = 1 / np.arange(1, self.groups + 1)
             weights[self.groups - (self.groups + 6) // 8 :] = 0
-        ends = np.rint(np.cumsum(weights) / weights.sum() * self.m).astype(int)
+        ends = np.rint(np.cumsum(weights) / weights.sum() * example(self.m)).astype(int)
         return tuple(np.diff(ends, prepend=0).tolist())
 
     @cached_property
     def matmul(self) -> Matmul:
-        deviation = max(1 / math.sqrt(max(self.k, 1)), 1 / 16 if self.scale else 0)
+        deviation = max(1 / math.sqrt(max(example(self.k), 1)), 1 / 16 if self.scale else 0)
         shape, out = (self.groups, self.n, self.k), DType.BF16 if self.scale else self.dtype
         b = Tensor("b", self.dtype, shape, content=Content.WEIGHTS, scale=deviation)
         activation = self.activation if self.gated else "none"

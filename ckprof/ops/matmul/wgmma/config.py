@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ckprof.core.dtypes import DType
 from ckprof.core.plan import ceil_div, round_up
+from ckprof.core.symbols import larger, smaller
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul, slab_bytes
 from ckprof.ops.matmul.wgmma.schedulers import Split
@@ -133,9 +134,8 @@ class Config:
     def first_pass_parts(self, p: Matmul, target: Target) -> int:
         if not self.two_pass:
             return 1
-        return max(
-            1, min(target.multiprocessors // max(1, self.tiles(p)), ceil_div(steps_of(p), 2))
-        )
+        room = target.multiprocessors // larger(1, self.tiles(p))
+        return larger(1, smaller(room, ceil_div(steps_of(p), 2)))
 
     def split(self, p: Matmul, slots: int, *, free_handover: bool = False) -> Split:
         handover = ceil_div(5 * self.tile_m * self.tile_n + _FLAG_BYTES, self.stage_bytes(p))

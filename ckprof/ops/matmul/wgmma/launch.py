@@ -83,8 +83,8 @@ def _operand_maps(
     depth = tensor.dtype.count_in(LINE)
     share = (extent if k_major else depth) // multicast_blocks
     whole = _tensor_map(tensor, (depth, share))
-    left_over = tensor.extents[1] % share if k_major else 0
-    return whole, whole._replace(box=(depth, left_over or share))
+    in_last_box = (tensor.extents[1] - 1) % share + 1 if k_major else share
+    return whole, whole._replace(box=(depth, in_last_box))
 
 
 def _tensor_map(tensor: Tensor, box: tuple[int, int]) -> TensorMap:

@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from ckprof.core.plan import (
     Argument,
     Kernel,
@@ -16,6 +14,7 @@ from ckprof.core.plan import (
     round_up,
     scratch_bytes,
 )
+from ckprof.core.symbols import int64, uint32
 from ckprof.ops.matmul.description import Matmul, Matrix, batch_stride, misalignment
 
 _SOURCE = Path(__file__).with_suffix(".cu")
@@ -38,7 +37,7 @@ def readable(p: Matmul) -> tuple[Matmul, Plan]:
     first, second = jobs[0], jobs[-1]
     turns = {"turn_first": first.turns, "turn_second": second.turns}
     kernel = Kernel.of(_SOURCE, "repack", element=f"u{p.dtype.bits}", **turns)
-    arguments = first.argument, second.argument, np.uint32(first.blocks % 2**32)
+    arguments = first.argument, second.argument, uint32(first.blocks % 2**32)
     launch = KernelLaunch(
         kernel, (sum(job.blocks for job in jobs),), (_THREADS,), arguments, pdl=True
     )
@@ -67,6 +66,6 @@ def _job(matrix: Matrix, *, k_major: bool) -> _Job | None:
         row_stride=dtype.count_in(row_bytes),
         batch_stride=None,
     )
-    strides = np.int64(tensor.strides[1]), np.int64(batch_stride(tensor))
+    strides = int64(tensor.strides[1]), int64(batch_stride(tensor))
     argument = Pointer(copy.name), Pointer(tensor.name), *strides, rows, columns
     return _Job(Matrix(copy, matrix.transposed != turns), turns, blocks, argument)

@@ -1,10 +1,9 @@
 """Holds the host's half of each tile scheduler: its grid, its parameters and its workspace."""
 
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ckprof.core.plan import Argument, Pointer, ceil_div, divisor, scratch_bytes
+from ckprof.core.symbols import larger, smaller, uint32
 from ckprof.core.tensor import Tensor
 
 _MOST_OWNERS = 8  # the last to arrive adds all their accumulators alone
@@ -33,8 +32,8 @@ class Split(NamedTuple):
         waves, left = divmod(tiles, slots)
         if not left:
             return cls(waves, 0, 0, 0, 0)
-        owners = max(1, min(slots // left, steps // _LEAST_STEPS, _MOST_OWNERS))
-        each = ceil_div(left, max(1, slots - owners * left))  # tiles for a helper
+        owners = larger(1, smaller(slots // left, smaller(steps // _LEAST_STEPS, _MOST_OWNERS)))
+        each = ceil_div(left, larger(1, slots - owners * left))  # tiles for a helper
         # A helper should have handed over its last accumulators just as the owners end.
         helped = (steps - owners * each * handover_steps) // (owners * each + 1)
         if owners * left == slots or helped < _LEAST_STEPS:
@@ -47,11 +46,11 @@ class Split(NamedTuple):
 
 
 def persistent(tiles: int, steps: int, slots: int) -> Schedule:
-    return Schedule("Persistent", min(tiles, slots), (_count(tiles), steps))
+    return Schedule("Persistent", smaller(tiles, slots), (_count(tiles), steps))
 
 
 def over_groups(most_tiles: int, steps: int, slots: int, order: Argument) -> Schedule:
-    return Schedule("OverGroups", min(most_tiles, slots), (_count(most_tiles), steps, order))
+    return Schedule("OverGroups", smaller(most_tiles, slots), (_count(most_tiles), steps, order))
 
 
 def cluster_split(tiles: int, steps: int, parts: int) -> Schedule:
@@ -65,19 +64,19 @@ def first_pass(tiles: int, steps: int, parts: int) -> Schedule:
 def stream_k(split: Split, steps: int, slots: int, warps: int, tile_bytes: int) -> Schedule:
     """`warps` and `tile_bytes`, which counts fp32 accumulators, are those of a whole cluster."""
     scratch = (
-        scratch_bytes("arrivals", 8 * max(1, split.tiles) * warps),
-        scratch_bytes("partials", max(1, split.tiles * split.parts) * tile_bytes),
+        scratch_bytes("arrivals", 8 * larger(1, split.tiles) * warps),
+        scratch_bytes("partials", larger(1, split.tiles * split.parts) * tile_bytes),
     )
     parameters: Argument = (
         *(Pointer(tensor.name) for tensor in scratch),
         *(_count(split.waves * slots), steps, divisor(split.tiles)),
         *(split.owners, split.helpers, split.helped_steps),
-        divmod(steps - split.helped_steps, max(1, split.owners)),
+        divmod(steps - split.helped_steps, larger(1, split.owners)),
     )
     clusters = slots if split.waves else split.tiles * split.owners + split.helpers
     return Schedule("StreamK", clusters, parameters, scratch)
 
 
-def _count(tiles: int) -> np.uint32:
+def _count(tiles: int) -> Any:
     """Clips the count. A problem with more tiles fits no GPU's memory, but may still be listed."""
-    return np.uint32(min(tiles, 2**31 - 1))
+    return uint32(smaller(tiles, 2**31 - 1))
