@@ -25,7 +25,7 @@ from ckprof.deploy.tuner import Tuner, Winner
 from ckprof.profiler.profiler import Profiler
 from ckprof.profiler.selection import check_settings
 from ckprof.store import record_file
-from ckprof.store.winners import records_for
+from ckprof.store.winners import records_for, require_sizes
 from ckprof.tunable.files import OpLike, resolve
 
 
@@ -197,8 +197,5 @@ def _stored(
     if not found:
         asked = " ".join(f"{name}={','.join(map(str, axis))}" for name, axis in axes.items())
         raise UsageError(f"the results hold no record of {op.name} {asked or 'with its defaults'}")
-    for name, axis in axes.items():
-        absent = [v for v in axis if all(problem.values()[name] != v for problem in found)]
-        if absent and op.problem.options()[name].size:
-            raise UsageError(f"the results hold no record of {op.name} with {name}={absent[0]}")
+    require_sizes(op, axes, found)
     return tuner.each_stored(found.values(), may_lack=len(found) != len(requested(op, axes)))

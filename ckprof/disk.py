@@ -21,7 +21,7 @@ _KINDS = {
     "csv": ((".csv",), (b"sweep,case,",)),
     "junit": ((".xml",), (b"<?xml",)),
     "page": ((".html", ".htm", ".svg"), (b"<!doctype html", b"<svg")),
-    "export": ((), (b"// Exported by ckprof",)),
+    "export": ((), (b"// Exported by ckprof", b'{\n "exported_by": "ckprof')),
     "dump": ((), (b"#define ", b"#line ")),
     "tensor": ((".npy",), ()),
 }

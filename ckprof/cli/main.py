@@ -32,7 +32,7 @@ _TOOLS = {
     "tune": ("tune", "Tune a kernel of your own, which a short Python file describes."),
     "check": ("check", "Is this kernel right, and how fast? Against a PyTorch reference."),
     "explain": ("explain", "Why is this kernel slow, and on which line?"),
-    "export": ("export", "The winner as one CUDA file with a C launcher."),
+    "export": ("export", "Winners as one CUDA file with a C launcher, or as a table."),
     "compare": ("compare", "Fail if anything got slower or wrong between two files of records."),
     "show": ("show", "Stored records as tables."),
     "report": ("report", "One HTML page of charts from files of records."),

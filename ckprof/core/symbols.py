@@ -210,12 +210,24 @@ def steps(
             yield each.name, language[each.operation].format(*map(text_of, each.operands))
 
 
+def _parts(value: Any) -> dict[Any, Any]:
+    """Returns the items of a tuple by their places, or the fields of a dataclass by their names."""
+    if isinstance(value, tuple):
+        return dict(enumerate(value))
+    return {x.name: getattr(value, x.name) for x in fields(value)} if is_dataclass(value) else {}
+
+
+def found_in(template: Any) -> list[Symbol]:
+    if isinstance(template, Symbol):
+        return [template]
+    return [symbol for part in _parts(template).values() for symbol in found_in(part)]
+
+
 def filler(template: T) -> Callable[[int], T]:
     """Returns a quick function of the size, which gives the template with its symbols worked out.
 
     The template may be made of tuples and dataclasses.
     """
-    symbols: list[Symbol] = []
     constants: dict[str, Any] = {}
 
     def constant(value: Any) -> str:
@@ -227,15 +239,10 @@ def filler(template: T) -> Callable[[int], T]:
     def source(value: Any) -> str | None:
         """Returns None for a value with no symbol in it."""
         if isinstance(value, Symbol):
-            symbols.append(value)
             return value.name
         if isinstance(value, Scalar):
             return f"{constant(value.dtype.type)}({source(value.symbol)})"
-        if isinstance(value, tuple):
-            parts = dict(enumerate(value))
-        else:
-            names = [x.name for x in fields(value)] if is_dataclass(value) else []
-            parts = {name: getattr(value, name) for name in names}  # type: ignore[misc]
+        parts = _parts(value)
         if not any((texts := {key: source(part) for key, part in parts.items()}).values()):
             return None
         texts = {key: text or constant(parts[key]) for key, text in texts.items()}
@@ -246,7 +253,7 @@ def filler(template: T) -> Callable[[int], T]:
 
     if not (result := source(template)):
         return lambda _: template
-    lines = [f"{name} = {text}" for name, text in steps(symbols, IN_PYTHON, set())]
+    lines = [f"{name} = {text}" for name, text in steps(found_in(template), IN_PYTHON, set())]
     return _function([*lines, f"return {result}"], constants | {"new": tuple.__new__})
 
 

@@ -9,7 +9,7 @@ from ckprof.core.errors import InstanceError
 from ckprof.core.instance import Instance
 from ckprof.core.plan import KernelLaunch, Plan, Step
 from ckprof.core.problem import Problem
-from ckprof.core.symbols import Trace, filler
+from ckprof.core.symbols import Trace, found_in
 from ckprof.core.target import Target
 from ckprof.core.tensor import Tensor
 
@@ -26,8 +26,7 @@ class OpenPlan:
     def has_setup(self, steps: tuple[Step, ...]) -> bool:
         """Says whether those steps are its setup at every size."""
         assert self.plan
-        setup, example = self.plan.setup, self.trace.size.example if self.trace else 0
-        return filler(setup)(example) is setup and setup == steps
+        return not found_in(self.plan.setup) and self.plan.setup == steps
 
 
 def open_plan(

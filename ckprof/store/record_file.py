@@ -151,9 +151,10 @@ class RecordWriter:
         self._file.close()
 
     def add(self, outcome: Outcome) -> None:
-        record = outcome.record
-        if outcome.resumed or not record.instances:
-            return
+        if not outcome.resumed and outcome.record.instances:
+            self.append(outcome.record)
+
+    def append(self, record: Record) -> None:
         fcntl.flock(self._file, fcntl.LOCK_EX)  # other runs may share the file
         size = os.fstat(self._file.fileno()).st_size
         try:

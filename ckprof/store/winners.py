@@ -1,6 +1,6 @@
 """Says whether a stored result still holds, and which stored results answer a request."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ckprof.core.errors import CkprofError, UsageError
@@ -78,6 +78,16 @@ def _passes(op: Op[Any], record: Record, records: Sequence[Record], target: Targ
 
 def _is_from(record: Record, target: Target) -> bool:
     return (record.device["name"], record.device["arch"]) == (target.name, target.arch)
+
+
+def require_sizes(
+    op: Op[Any], axes: Mapping[str, Sequence[Any]], found: Collection[Problem]
+) -> None:
+    """Raises if a size that was asked for is in none of the problems that were found."""
+    for name, axis in axes.items():
+        absent = [v for v in axis if all(problem.values()[name] != v for problem in found)]
+        if absent and op.problem.options()[name].size:
+            raise UsageError(f"the results hold no record of {op.name} with {name}={absent[0]}")
 
 
 def records_for(

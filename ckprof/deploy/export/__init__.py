@@ -1,0 +1,1 @@
+"""Writes winners in forms that need nothing of ckprof."""
