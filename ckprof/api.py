@@ -20,11 +20,12 @@ from ckprof.core.record import Record
 from ckprof.core.settings import Settings
 from ckprof.core.task import Task
 from ckprof.deploy.dispatch import Dispatch
+from ckprof.deploy.shipped import tuner_for
 from ckprof.deploy.tuned import Tuned
 from ckprof.deploy.tuner import Tuner, Winner
 from ckprof.profiler.profiler import Profiler
 from ckprof.profiler.selection import check_settings
-from ckprof.store import record_file
+from ckprof.store import program, record_file
 from ckprof.store.winners import records_for, require_sizes
 from ckprof.tunable.files import OpLike, resolve
 
@@ -80,7 +81,8 @@ def autotune(
     """Returns the fastest verified kernel as a function. It is tuned once, and then cached.
 
     Given a list for one size, such as m, the function serves every value of that size. With
-    `results`, which is a file of records or the records themselves, nothing is tuned.
+    `results`, which is a file of records or the records themselves, nothing is tuned. Its
+    default is the file that CKPROF_RESULTS names.
     """
     found = resolve(op)
     axes, given = _read(found, flags)
@@ -92,7 +94,12 @@ def autotune(
         from ckprof.backends.cuda.driver import current_gpu
 
         settings = replace(settings, device=current_gpu())
-    with closing(Tuner(found, settings, partial(warnings.warn, stacklevel=4))) as tuner:
+    settings = replace(settings, strict=settings.strict or program.is_strict())
+    shipped, notify = (
+        program.shipped() if results is None else None,
+        partial(warnings.warn, stacklevel=4),
+    )
+    with closing(tuner_for(found, settings, notify, shipped)) as tuner:
         if tuner.machine.target.emulated and settings.backend != "emulator":
             raise MachineError(
                 "autotune needs an NVIDIA GPU, but there is none; "
@@ -101,7 +108,7 @@ def autotune(
         if results is None:
             winners = [tuner.tuned(problem) for problem in requested(found, axes)]
         else:
-            winners = _stored(tuner, axes, as_records(results))
+            winners = _stored(tuner, axes, program.as_records(results))
         for winner in winners:
             winner.heed_warnings(found, settings, partial(warnings.warn, stacklevel=3))
         return Tuned(Dispatch(tuner, winners))
@@ -177,15 +184,6 @@ def as_flag(value: Any) -> Any:
         return value
     lists = {k: v if isinstance(v, list | tuple) else [v] for k, v in value.items()}
     return [f"{name}={','.join(map(str, values))}" for name, values in lists.items()]
-
-
-def as_records(results: object) -> list[Record]:
-    if isinstance(results, str | os.PathLike):
-        return read_records(results)
-    records: list[Any] = list(results) if isinstance(results, Iterable) else [results]
-    if not all(isinstance(record, Record) for record in records):
-        raise UsageError("`results` takes a file's path, or records as `profile` gives them")
-    return records
 
 
 def _stored(

@@ -8,8 +8,8 @@ import click
 from ckprof.candidates.problem import SETTINGS, CheckOptions
 from ckprof.candidates.source import Source
 from ckprof.candidates.task import task_for
+from ckprof.cli.execution import OUTPUT_FLAGS, Run
 from ckprof.cli.flags import FILE, flags_for, given
-from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.settings import Settings
 from ckprof.profiler.profiler import Profiler
 from ckprof.sweep.local import Outcomes

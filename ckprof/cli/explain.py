@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from ckprof.cli.execution import OUTPUT_FLAGS, Run
 from ckprof.cli.flags import flags_of, tasks_from
 from ckprof.cli.groups import OnDemand
-from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.settings import OWN_PREFIX, Settings
 from ckprof.core.task import Task
 from ckprof.diagnosis.explain import explain

@@ -30,6 +30,7 @@ _TOOLS = {
     "sweep": ("sweep", "Run sweeps: on one GPU, on several, or on a cluster."),
     "init": ("init", "A first description of the kernel in a CUDA file, for `tune`."),
     "tune": ("tune", "Tune a kernel of your own, which a short Python file describes."),
+    "run": ("run", "Run a Python program, and tune or reuse all the kernels that it meets."),
     "check": ("check", "Is this kernel right, and how fast? Against a PyTorch reference."),
     "explain": ("explain", "Why is this kernel slow, and on which line?"),
     "export": ("export", "Winners as one CUDA file with a C launcher, or as a table."),

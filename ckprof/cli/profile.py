@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from ckprof import ops
+from ckprof.cli.execution import OUTPUT_FLAGS, Run
 from ckprof.cli.flags import flags_of, tasks_from
-from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.op import Op
 from ckprof.core.settings import Settings
 from ckprof.sweep.local import on_one_device

@@ -1,163 +1,84 @@
-"""Shows and stores each outcome of a problem list as it comes, and gives the exit status."""
+"""Implements `ckprof run`."""
 
-import re
-from collections import Counter
+import json
+import os
+import signal
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
 from ckprof.cli.flags import FILE
-from ckprof.core.errors import UsageError
-from ckprof.core.outcome import Outcome
-from ckprof.core.target import Target
-from ckprof.core.task import Omissions, Task
-from ckprof.disk import refuse_to_replace
-from ckprof.profiler.selection import survey
-from ckprof.reports import tables
-from ckprof.reports.explanation import print_explanation
-from ckprof.reports.exports import CsvFile, JunitFile
-from ckprof.reports.progress import ProgressLine
-from ckprof.reports.ranking import print_record
-from ckprof.reports.summary import UNTESTED, print_counts, print_warnings
-from ckprof.reports.terminal import Terminal, plural
+from ckprof.core.errors import UsageError, about
+from ckprof.disk import temporary_file
+from ckprof.reports.kernels import print_kernels
+from ckprof.reports.terminal import Terminal
+from ckprof.store import program
 from ckprof.store.record_file import RecordWriter
-from ckprof.sweep.local import Outcomes
 
-OUTPUT_FLAGS = (
-    click.Option(["--json"], is_flag=True, help="Records alone on stdout, one a line."),
-    click.Option(["--out"], metavar="FILE.jsonl", type=FILE, help="Append the records to a file."),
-    click.Option(["--junit"], metavar="FILE", type=FILE, help="Write JUnit XML: a test a problem."),
-    click.Option(["--csv"], metavar="FILE", type=FILE, help="Write CSV, with a row an instance."),
-    click.Option(["--verbose", "-v"], is_flag=True, help="Say why instances are unsupported."),
+_STARTUP = Path(__file__).with_name("startup")
+
+
+@click.command(
+    "run",
+    context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True},
+    epilog="Example: ckprof run --out winners.jsonl train.py --steps 3",
 )
-_FILES: dict[str, Any] = {"out": RecordWriter, "junit": JunitFile, "csv": CsvFile}
+@click.option("--out", metavar="FILE.jsonl", type=FILE, help="Append the winners' records.")
+@click.option("--results", metavar="FILE.jsonl", type=FILE, help="Use these, and time nothing.")
+@click.option("--strict", is_flag=True, help="Raise where a kernel has no record or no check.")
+@click.argument(
+    "words",
+    metavar="SCRIPT.py|-m MODULE [ARGUMENTS]",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+)
+def command(out: Path | None, results: Path | None, strict: bool, words: Sequence[str]) -> None:
+    """Run a Python program unchanged, with ckprof tuning and checking the kernels that it meets.
+
+    The exit status is the program's own.
+    """
+    if words[0].startswith("--"):
+        raise UsageError(f"ckprof run has no option {words[0]}; the program's own follow its name")
+    if not words[0].startswith("-") and not Path(words[0]).exists():
+        raise UsageError(f"there is no script {words[0]}; give a Python file, or -m MODULE")
+    environment, err = dict(os.environ), Terminal(stderr=True)
+    if named := results or environment.get(program.RESULTS):
+        with about("--results" if results else program.RESULTS):
+            program.as_records(named)
+        environment[program.RESULTS] = _absolute(Path(named))
+    if out:
+        with RecordWriter(out.expanduser()):  # which refuses a file of another kind
+            pass
+    paths = [str(_STARTUP), *filter(None, [environment.get("PYTHONPATH")])]
+    with temporary_file(b"") as log:
+        run = program.Run(log, _absolute(out) if out else None, strict, sys.prefix)
+        environment |= {
+            program.RUN: json.dumps(run._asdict()),
+            "PYTHONPATH": os.pathsep.join(paths),
+        }
+        status = _status_of([sys.executable, *words], environment)
+        print_kernels(err, list(program.entries(Path(log))))
+    raise click.exceptions.Exit(status if status >= 0 else 128 - status)
 
 
-class Run:
-    def __init__(
-        self, tasks: Sequence[Task], flags: Mapping[str, Any], omissions: Omissions | None = None
-    ) -> None:
-        self._omissions = omissions or Omissions()
-        self.tasks = [_with_own_folders(task) for task in tasks] if len(tasks) > 1 else tasks
-        self.err = Terminal(stderr=True)
-        self.progress = ProgressLine(self.err)
-        self._json, self._verbose = flags["json"], flags["verbose"]
-        self._paths = {flag: Path(flags[flag]).expanduser() for flag in _FILES if flags[flag]}
-        if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
-            raise UsageError("--out, --junit and --csv each need a file of their own")
-        inputs = [*flags.get("files", ()), *(Path(p) for t in tasks for _, p in t.settings.load)]
-        for flag, path in self._paths.items():
-            if flag != "out":  # which is only ever added to, and only if it holds records
-                refuse_to_replace(path, f"--{flag}", flag, (each.expanduser() for each in inputs))
-        self._out = self.err if self._json else Terminal()
-        self._table: tables.ProblemTable | None = None
-        self._counts: Counter[str] = Counter()
-        self._resumed = self._unjudged = self._tested = self._not_shortlisted = 0
-        self._troubled: list[Outcome] = []
-        self._explained: list[Outcome] = []
-        self._warned: list[tuple[Task, str]] = []
-        self._notices: dict[str, None] = {}
-        self._target: Target | None = None
-
-    def follow(self, outcomes: Outcomes) -> int:
-        with ExitStack() as stack:
-            files = [stack.enter_context(_FILES[flag](path)) for flag, path in self._paths.items()]
-            stack.enter_context(closing(outcomes))
-            for number in range(1, len(self.tasks) + 1):
-                if len(self.tasks) > 1:
-                    self.progress.prefix = f"problem {number}/{len(self.tasks)}: "
-                with self.progress.showing():
-                    outcome = next(outcomes)
-                for file in files:
-                    file.add(outcome)
-                self._show(outcome)
-                if outcome.verdict == "failed" and outcome.task.settings.fail_fast:
-                    break
-            return self._conclude()
-
-    def _show(self, outcome: Outcome) -> None:
-        task, record = outcome.task, outcome.record
-        if not self._target and record.backend == "emulator" and task.settings.backend == "auto":
-            self.err.paragraph("No NVIDIA GPU found: kernels are emulated, to check but not time.")
-        self._target = Target.recorded(record.device)
-        is_untested = outcome.verdict == "skipped" and record.untested
-        self._counts[UNTESTED if is_untested else outcome.verdict] += 1
-        if outcome.resumed:
-            self._resumed += 1
-        if not all(each.applies_to(record) for each in task.requirements):
-            self._unjudged += 1
-        for printout in outcome.printouts:
-            self._out.line(printout)
-        if self._json and record.instances and not outcome.resumed:
-            click.echo(record.to_json())
-        if len(self.tasks) == 1 and record.instances and not self._json:
-            print_record(self._out, record, outcome, verbose=self._verbose)
-            return
-        self._tested += len(record.tested)
-        self._not_shortlisted += record.not_shortlisted
-        self._notices |= dict.fromkeys(tables.notices(record))
-        self._warned += ((task, warning) for warning in outcome.warnings)
-        if outcome.verdict == "skipped" and not is_untested:
-            return
-        if record.faulty or outcome.unmet or record.untested or not record.tested:
-            self._troubled.append(outcome)
-        if record.explained and not self._json:
-            self._explained.append(outcome)
-        if not self._json:
-            self._table = self._table or tables.ProblemTable(self._out, self.tasks, record)
-            self._table.add(outcome)
-            if self._verbose:
-                tables.print_unsupported(self._out, record, verbose=True)
-
-    def _conclude(self) -> int:
-        out, counts = self._out, self._counts
-        if counts["skipped"] == counts.total():
-            self._explain_empty_selection()
-            return 1
-        if self._table:
-            out.line()
-        for notice in self._notices:
-            out.paragraph(notice)
-        if self._not_shortlisted:
-            out.paragraph(tables.shortlist_notice(self._tested, self._not_shortlisted))
-        for outcome in self._troubled:
-            label, supported = outcome.task.title, outcome.record.tested or outcome.record.untested
-            out.paragraph(label if supported else f"no instance supports {label}", "bold")
-            tables.print_failures(out, outcome.record, outcome, verbose=self._verbose)
-        for outcome in self._explained:
-            out.line()
-            out.paragraph(outcome.task.title, "bold")
-            print_explanation(out, outcome.record)
-        if self._unjudged:
-            why = "it is for another GPU, or timing is off"
-            out.paragraph(f"a `require` was left out on {plural(self._unjudged, 'problem')}: {why}")
-        if self._resumed:
-            out.paragraph(f"resumed: {plural(self._resumed, 'problem')} already on record")
-        print_warnings(out, self._warned)
-        if len(self.tasks) > 1 or self._omissions.cases:
-            print_counts(out, counts, self._omissions)
-        return 1 if counts["failed"] else 0
-
-    def _explain_empty_selection(self) -> None:
-        assert self._target
-        most = max(
-            sum(not entry.reason for entry in survey(task.op, task.problem, self._target))
-            for task in self.tasks
-        )
-        index = min(task.settings.instance_index for task in self.tasks)
-        if index >= most > 0:
-            raise UsageError(f"--instance-index {index} is outside the range 0..{most - 1}")
-        self.err.paragraph("error: nothing was tested: no supporting instance passes the filters")
+def _absolute(path: Path) -> str:
+    """The program may change its folder."""
+    return str(path.expanduser().absolute())
 
 
-def _with_own_folders(task: Task) -> Task:
-    folders: dict[str, Any] = {
-        flag: str(Path(folder, re.sub(r"[^\w.=-]+", "_", f"{task.bit}-{task.label}")[:120]))
-        for flag in ("save", "dump")
-        if (folder := getattr(task.settings, flag))
-    }
-    return replace(task, settings=replace(task.settings, **folders)) if folders else task
+def _status_of(words: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Waits for the program. The terminal sends Ctrl-C to it too, and SIGTERM is passed on."""
+    with subprocess.Popen(words, env=environment, close_fds=False) as process:
+        before = {
+            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.terminate()),
+        }
+        try:
+            return process.wait()
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from ckprof import ops
+from ckprof.cli.execution import OUTPUT_FLAGS, Run
 from ckprof.cli.flags import FILE, flags_for, given
-from ckprof.cli.run import OUTPUT_FLAGS, Run
 from ckprof.core.dtypes import DType
 from ckprof.core.errors import CkprofError, UsageError, about, suggest
 from ckprof.core.problem_list import masked

@@ -19,6 +19,7 @@ from ckprof.core.settings import Settings
 from ckprof.core.target import Machine
 from ckprof.core.task import Task
 from ckprof.profiler.profiler import Profiler
+from ckprof.store import program
 from ckprof.store.remembered import remember, remembered
 from ckprof.store.winners import Unusable, current, ranking
 
@@ -87,6 +88,7 @@ class Tuner:
                 record, best = self._standing([earlier], self.machine, runners_up=False)
                 if record is not earlier:
                     remember(key, record)
+                program.note(self.op.name, "tuned", record)
                 return Winner.of(self.op, record, best)
         outcome = self._run(problem, self.settings)
         record = outcome.record
@@ -98,6 +100,7 @@ class Tuner:
             self.notify(f"{outcome.task.label}: {complaint}")
         if not record.busy:
             remember(key, record)
+        program.note(self.op.name, "tuned", record)
         return Winner.of(self.op, *ranking(self.op, [record], self.machine.target)[0])
 
     def stored(self, records: Sequence[Record], machine: Machine) -> Winner:

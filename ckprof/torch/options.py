@@ -1,14 +1,15 @@
 """Reads the `options` of torch.compile for this backend."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ckprof.api import as_flag, as_records
+from ckprof.api import as_flag
 from ckprof.core.errors import UsageError, suggest
 from ckprof.core.record import Record
 from ckprof.core.settings import Settings
 from ckprof.core.values import Switch, token_counts
+from ckprof.store import program
 
 _OWN = ("tokens", "inductor", "results", "fast_math")
 
@@ -18,6 +19,7 @@ class Options:
     settings: Settings
     tokens: tuple[int, ...]  # none where the graph decides
     results: tuple[Record, ...] | None
+    is_shipped: bool  # the results are those of CKPROF_RESULTS
     fast_math: bool | None
     inductor: Mapping[str, Any]
 
@@ -41,10 +43,12 @@ class Options:
             settings = Settings.of(**{**flags, "baseline": "torch"})
         elif not settings.filters_instances:  # with no time to go by, any instance will do
             settings = Settings.of(**{"sample": 1, **flags})
+        records = program.shipped() if results is None else program.as_records(results)
         return cls(
-            settings,
+            replace(settings, strict=settings.strict or program.is_strict()),
             () if tokens is None else token_counts(tokens, "tokens"),
-            None if results is None else tuple(as_records(results)),
+            None if records is None else tuple(records),
+            results is None and records is not None,
             None if fast_math is None else Switch().parse(str(fast_math)),
             inductor or {},
         )

@@ -10,16 +10,19 @@ from ckprof import ops
 from ckprof.core.errors import CkprofError
 from ckprof.core.problem import Problem
 from ckprof.core.record import Record
+from ckprof.deploy.shipped import tuner_for
 from ckprof.deploy.tuner import Tuner, Winner
 from ckprof.profiler.events import Progress
 from ckprof.profiler.profiler import Profiler
 from ckprof.profiler.selection import check_settings
 from ckprof.reports.progress import ProgressLine
 from ckprof.reports.terminal import Terminal
+from ckprof.store import program
 from ckprof.store.winners import records_for
 from ckprof.torch.choice import Choice
 from ckprof.torch.options import Options
 
+_NO_RECORD = "the results hold no record"
 _ANY_COUNT = (8, 64, 512, 4096)  # no count from 2 up is further than a factor of 4 from these
 
 choices: dict[Hashable, Choice | str] = {}  # for all graphs; text says why there is none
@@ -57,16 +60,21 @@ class Tuning:
         if key not in choices:
             op = ops.built_in(layer.op)
             op = replace(op, baselines=tuple(b for b in op.baselines if b.asked_by == "torch"))
-            tuner = Tuner(op, settings, warnings.warn, self._profiler)
+            shipped = options.results if options.is_shipped else None
+            tuner = tuner_for(op, settings, warnings.warn, shipped, self._profiler)
             try:
                 check_settings(op, settings)
                 winners = self._winners(tuner, layer.problem, counts)
-                choices[key] = Choice(tuner, winners) if winners else "the results hold no record"
+                if not winners and options.is_shipped and settings.strict:
+                    raise CkprofError(f"{_NO_RECORD} of {op.name} {layer.problem.label}")
+                choices[key] = Choice(tuner, winners) if winners else _NO_RECORD
             except CkprofError as error:
                 if settings.strict:
                     raise
                 warnings.warn(f"a {layer.op} is left to PyTorch: {error}", stacklevel=1)
                 choices[key] = str(error)
+            if isinstance(why := choices[key], str):
+                program.note(op.name, "left alone", why=f"a layer is left to PyTorch: {why}")
         return choices[key]
 
     def _winners(self, tuner: Tuner, problem: Problem, counts: tuple[int, ...]) -> list[Winner]:

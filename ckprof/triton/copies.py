@@ -146,6 +146,12 @@ class Copies:
         return TensorStub(span.name, _type_of(copied), _start(copied), skew)
 
 
+def tensors_in(value: Any) -> list[Any]:
+    tensors: list[Any] = []
+    with_tensors(value, lambda each: tensors.append(getattr(each, "base", each)))
+    return tensors
+
+
 def unwrapped(value: Any) -> Any:
     """Returns what `triton.reinterpret` made as a plain tensor of that type, if PyTorch has it."""
     import torch

@@ -22,7 +22,7 @@ from ckprof.backends.cuda.driver import why_no_gpu
 from ckprof.sweep.cases import read_sweeps
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_ELSE = ("--scheduler", "spmm_gtest", "NAME", "--backend cuda")
+NEEDS_ELSE = ("--scheduler", "spmm_gtest", "NAME", "--backend cuda", "run --out")
 TOOLS = "list", "doctor", "compare", "report", "show", "export", "init", "check"
 NEEDS_EXTRAS = ("triton", "triton"), ("examples/check", "triton"), ("examples/check", "torch")
 

@@ -1,14 +1,19 @@
 import ctypes
+import json
 import shutil
 import subprocess
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 import pytest
 from paths import EXAMPLES
 
 import ckprof as api
+from ckprof import ops
 from ckprof.backends.cuda.driver import why_no_gpu
+from ckprof.core.target import Target
+from ckprof.tunable.files import load
 
 ROW_SUM = EXAMPLES / "row_sum.py"
 SIMT, REPACK = "simt_32x32x16_t4x4", "wgmma_64x64_pingpong_c1x1_s8_repack"
@@ -101,3 +106,57 @@ def test_composite_products_build(ckprof, tmp_path, op, flags):
     nvcc(file, "-DCKPROF_EXAMPLE", "-o", "product")
     ran = subprocess.run([tmp_path / "product"], capture_output=True, text=True)
     assert ("error: " in ran.stderr) if why_no_gpu() else ("checksum" in ran.stdout)
+
+
+def timed(record):
+    """Returns an untimed record as an H100 would have made it."""
+    results = tuple(replace(x, time_us=10.0 + i) for i, x in enumerate(record.instances))
+    if record.backend == "cuda":
+        return replace(record, instances=results)
+    device = asdict(Target.of("sm_90a"))
+    return replace(record, backend="cuda", device=device, instances=results, verified="full")
+
+
+@needs_nvcc
+def test_an_export_takes_its_size_at_run_time(ckprof, profile, tmp_path):
+    fields, file = {"n": 256, "k": 1024, "layout": "NT"}, tmp_path / "layer.cu"
+    winners = {16: "wgmma_64x16_pingpong_k2_s8_flip", 200: "wgmma_128x128_coop_c1x1_s4_streamk"}
+    records = [timed(profile("gemm", m=m, instance=name, **fields)) for m, name in winners.items()]
+    (tmp_path / "r.jsonl").write_text("\n".join(record.to_json() for record in records))
+    done = ckprof("export gemm --layout NT --name layer --from", tmp_path / "r.jsonl", "-o", file)
+    assert done.status == 0, done.err
+    nvcc(file, "-shared", "-Xcompiler=-fPIC", "-o", "layer.so")
+    library, op = ctypes.CDLL(tmp_path / "layer.so"), ops.find("gemm")
+    target, size = Target.recorded(records[0].device), ctypes.c_int64
+    for m in range(1, 800):  # which are near a winner
+        instance = op.instance(winners[16 if m <= 57 else 200])
+        plan = instance.planned(op.problem.of(m=m, **fields), target)
+        assert library.layer_workspace_bytes(size(m)) == plan.workspace[1], m
+    assert library.layer(None, None, None, size(-1), None, None) == 1  # cudaErrorInvalidValue
+    if why_no_gpu():
+        return
+    import cupy
+
+    b, stream = cupy.random.randint(-1, 2, (256, 1024)).astype("f2"), cupy.cuda.Stream()
+    for m in 1, 17, 58, 129, 1000, 9001:
+        a, d = cupy.random.randint(-1, 2, (m, 1024)).astype("f2"), cupy.empty((m, 256), "f2")
+        workspace = cupy.empty(library.layer_workspace_bytes(size(m)), "u1")
+        *tensors, room = (ctypes.c_void_p(x.data.ptr) for x in (a, b, d, workspace))
+        stream.begin_capture()
+        assert library.layer(*tensors, size(m), room, ctypes.c_void_p(stream.ptr)) == 0
+        stream.end_capture().launch()
+        assert (d.get() == a.get().astype("f4") @ b.get().astype("f4").T).all()
+
+
+def test_a_users_winners_become_a_constexpr_table(ckprof, profile, tmp_path):
+    op, records = load(EXAMPLES / "axpy.py"), tmp_path / "r.jsonl"
+    pairs = (64, "WIDTH=2,THREADS=128"), (4096, "WIDTH=4,THREADS=256")
+    records.write_text("\n".join(timed(profile(op, n=n, instance=x)).to_json() for n, x in pairs))
+    export = partial(ckprof, "export", EXAMPLES / "axpy.py", "--from", records, "-o")
+    assert ".h or .json" in export(tmp_path / "axpy.cu").err
+    assert [export(tmp_path / name).status for name in ("axpy.h", "a.json", "a.json")] == [0, 0, 0]
+    winners = json.loads((tmp_path / "a.json").read_text())["winners"]
+    assert [(x["problem"]["n"], x["params"]["WIDTH"]) for x in winners] == [(64, 2), (4096, 4)]
+    use = "static_assert(ckprof_axpy::lookup(4096, 2)->WIDTH == 4 && !ckprof_axpy::lookup(65, 2));"
+    (tmp_path / "use.cpp").write_text(f'#define THREADS 7\n#include "axpy.h"\n{use}\n')
+    subprocess.run(["g++", "-std=c++17", "-fsyntax-only", tmp_path / "use.cpp"], check=True)
