@@ -26,7 +26,8 @@ def main():
     for name, function in [
         ("at a new size", linear),
         ("at a size seen before", linear),
-        ("PyTorch's linear", torch.nn.functional.linear),
+        ("PyTorch's linear at a new size", torch.nn.functional.linear),
+        ("PyTorch's linear at a size seen before", torch.nn.functional.linear),
     ]:
         print(f"{name}: {statistics.median(host_us(function, each) for each in batches):.1f} us")
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -129,7 +130,10 @@ class Chooser:
                 return Choice(request.configs[request.first_that_fits()], is_settled=False)
             is_timed = stored is None and len(request.configs) > 1
             settings = replace(request.placed(self._settings), time=is_timed)
-            record = tuning.tune(request.name, call, request.key, self._check, settings)
+            with ThreadPoolExecutor(1) as meanwhile:
+                if not request.on_host:
+                    meanwhile.submit(compiler.start_driver)
+                record = tuning.tune(request.name, call, request.key, self._check, settings)
             record = replace(
                 record, instances=tuple(replace(x, source=source) for x in record.instances)
             )

@@ -33,6 +33,7 @@ _KEPT_FACTORS = 9 * 5 * 7 * 11 * 13  # beside 2, which a kernel may need a size 
 _SERIAL_ERROR = 4  # roundoffs, times the root of its terms, by which a serial sum may be off
 _MOST_ROUNDING = 1000  # times its bound. No larger error is put down to rounding.
 _NUDGE = 16  # roundoffs of the type that a kernel computes in
+_SUM_NUDGE = 8  # the same, times the root of a sum's length
 # Flags and sweep keys that are not settings.
 TAKEN = ["json", "out", "junit", "csv", "verbose", "help", "output", "from", "results", "op"]
 TAKEN += ["name", "tags", "sizes", "require", "solution_index"]
@@ -162,7 +163,8 @@ class UserProblem(Problem):
             # What follows the overflow of a stored type is the kernel's own choice.
             if not all(np.all(np.abs(outputs[t.name]) <= t.dtype.largest + 1) for t in written):
                 raise OutOfRange
-            nudged, terms = self._outputs(self._nudged(sample)), self._terms(sample)
+            terms = self._terms(sample)
+            nudged = self._outputs(self._nudged(sample, max(terms.values(), default=0)))
         for tensor in written:
             name = tensor.name
             before, moved = sample.inputs.get(name), nudged.get(name)
@@ -223,7 +225,7 @@ class UserProblem(Problem):
             given = self.outputs_by(self.description.reference, self._seen(inputs))
             return {k: as_stored(self._tensors[k], x, "`reference`") for k, x in given.items()}
 
-    def _nudged(self, sample: Sample) -> dict[str, Array]:
+    def _nudged(self, sample: Sample, terms: int) -> dict[str, Array]:
         """Moves the inputs by a few roundoffs, to show how much the problem magnifies rounding."""
         nudged, random = _widened(sample.inputs), np.random.default_rng(0)
         # A kernel may round what it derives from an input to 16 bits, if a type or a bound is so.
@@ -231,7 +233,13 @@ class UserProblem(Problem):
         short += (self._bound(t.name).tolerance or 0 for t in self.tensors() if t.is_written)
         for tensor in filter(has_edges, self.tensors()):
             step = max(_NUDGE * sum_roundoff(tensor.dtype), min(max(short), DType.BF16.roundoff))
-            nudged[tensor.name] *= 1 + step * random.uniform(-1, 1, tensor.shape)
+            values = nudged[tensor.name]
+            values *= 1 + step * random.uniform(-1, 1, tensor.shape)
+            # Those moves cancel in a sum. Its own rounding is as if all its terms moved together.
+            for axis, length in enumerate(tensor.shape):
+                step = _SUM_NUDGE * math.sqrt(min(length, terms)) * sum_roundoff(tensor.dtype)
+                lines = *tensor.shape[:axis], 1, *tensor.shape[axis + 1 :]
+                values *= 1 + step * random.uniform(-1, 1, lines)
         return nudged
 
     def reduced(self) -> Self:

@@ -136,7 +136,8 @@ def test_every_help_has_an_example_that_parses(ckprof):
     names = main.list_commands(None)
     for line in "", *names, "list gemm", "export layernorm":
         (example,) = re.findall(r"Example: ckprof (.*)", ckprof(f"{line} --help").out)
-        assert ckprof(example, "--help").status == 0
+        own_words = example.partition(" train.py")[0]  # the rest are the program's
+        assert ckprof(own_words, "--help").status == 0
     assert ckprof("--version").out.startswith("ckprof, version ")
 
 

@@ -22,7 +22,7 @@ from ckprof.backends.cuda.driver import why_no_gpu
 from ckprof.sweep.cases import read_sweeps
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_ELSE = ("--scheduler", "spmm_gtest", "NAME", "--backend cuda", "run --out")
+NEEDS_ELSE = ("--scheduler", "spmm_gtest", "NAME", "--backend cuda")
 TOOLS = "list", "doctor", "compare", "report", "show", "export", "init", "check"
 NEEDS_EXTRAS = ("triton", "triton"), ("examples/check", "triton"), ("examples/check", "torch")
 
@@ -68,7 +68,9 @@ def test_commands(ckprof, checkout, line):
         pytest.importorskip("optuna", reason="needs the search extra")
     for module in (name for word, name in NEEDS_EXTRAS if word in line):
         pytest.importorskip(module, reason=f"needs the {module} extra")
-    if any(each in line for each in NEEDS_ELSE):
+    if words[0] == "run":  # test_run.py runs its program
+        words[-1] = "--help"
+    elif any(each in line for each in NEEDS_ELSE):
         words.append("--help")  # which still parses it
     elif words[0] == "sweep":
         words += ["--param-mask=4" if ".csv" in words[1] else "--param-mask=1", "--sample=1"]

@@ -172,10 +172,10 @@ def test_a_tuned_function_runs_every_kind_of_step(edit):
 def test_an_export_holds_every_step_or_is_refused(ckprof, monkeypatch, tmp_path):
     file = tmp_path / "k.cu"
     monkeypatch.setattr(ops, "find", lambda _: edited(by_a_library))
-    done = ckprof("export move --instance none -o", file)
+    done = ckprof("export gemm --instance none -o", file)
     assert done.status == 2 and "calls host code" in done.err and not file.exists()
     monkeypatch.setattr(ops, "find", lambda _: edited(through_scratch))
-    assert ckprof("export move --instance none -o", file).status == 0
+    assert ckprof("export gemm --instance none -o", file).status == 0
     text = file.read_text()
     steps = "cudaMemsetAsync(y_, 255, 256", "(launch(", "cudaMemcpyAsync(y_, half_way_, 256"
     assert sorted(steps, key=text.rindex) == list(steps)

@@ -23,6 +23,18 @@ __global__ void scale(float* y, const float* x, int n) {
   *y = sum;
 }
 """
+ATTENTION_WEIGHTS = """
+__global__ void scale(float* y, const float* q, const float* k) {
+  const int row = (blockIdx.x * 64 + threadIdx.x) * 64;
+  float scores[64] = {}, top = -INFINITY, total = 0;
+  for (int j = 0; j < 64; ++j) {
+    for (int i = 0; i < 64; ++i) scores[j] += q[row + i] * k[(blockIdx.x * 64 + j) * 64 + i];
+    top = fmaxf(top, scores[j] /= 8);
+  }
+  for (int j = 0; j < 64; ++j) total += expf(scores[j] - SHIFT);
+  for (int j = 0; j < 64; ++j) y[row + j] = expf(scores[j] - SHIFT) / total;
+}
+"""
 QUICK = {"time": False, "baselines": False}
 
 
@@ -135,3 +147,22 @@ def test_a_wrong_instance_is_not_exported(ckprof, tmp_path):
         flags = "--n", 1000, "--instance-index", 0, "-o", tmp_path / "out.cu"
         assert ckprof("export", tmp_path / "axpy.py", *flags).status == status
         assert (tmp_path / "out.cu").exists() == (status == 0)
+
+
+@pytest.mark.parametrize(("shift", "status"), [("top", "ok"), ("0", "wrong")])
+def test_an_edge_allows_the_rounding_of_a_sum_that_a_softmax_magnifies(scale, shift, status):
+    def reference(q, k):
+        scores = q @ k.mT / 8
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+    shape = 96, 64, 64
+    kernel = scale(
+        ATTENTION_WEIGHTS.replace("SHIFT", shift),
+        problem={},
+        params={},
+        arguments=lambda: {"y": Out("fp32", shape), "q": In("fp32", shape), "k": In("fp32", shape)},
+        grid=shape[0],
+        reference=reference,
+    )
+    assert statuses(api.profile(kernel, **QUICK)) == [status]

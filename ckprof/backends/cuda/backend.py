@@ -21,6 +21,7 @@ from ckprof.core.tensor import Tensor
 from ckprof.disk import temporary_file
 
 _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError)
+_current_context = cupy.cuda.driver.ctxGetCurrent
 
 
 class Cuda(Backend):
@@ -125,10 +126,12 @@ class Cuda(Backend):
         launchers.load.cache_clear()
 
     def _run(self, calls: Sequence[Call], addresses: Mapping[str, int], stream: int) -> None:
-        try:
+        if _current_context() != self._on_gpu.context:
             with self._on_gpu:
-                for call in calls:
-                    call(addresses, stream)
+                return self._run(calls, addresses, stream)
+        try:
+            for call in calls:
+                call(addresses, stream)
         except (InstanceError, *_CUDA_ERRORS) as error:
             if getattr(error, "status", None) in (Status.UNSUPPORTED, Status.WRONG):
                 raise

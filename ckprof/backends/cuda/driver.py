@@ -1,7 +1,7 @@
 """Calls the CUDA driver, to find and describe GPUs."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,10 @@ class OnGpu:
 
     def __init__(self, index: int) -> None:
         self._index = index
+
+    @cached_property
+    def context(self) -> int:
+        return int(_primary_context(self._index))
 
     def __enter__(self) -> None:
         driver.cuCtxPushCurrent(_primary_context(self._index))

@@ -24,6 +24,8 @@ _UNSIGNED = {1: 0, 2: 1, 4: 2, 8: 4}  # CUtensorMapDataType, by an element's byt
 _NO_INTERLEAVE, _PROMOTION_TO_128_BYTES = 0, 2
 _MAP_BYTES, _MOST_AXES = 128, 5
 _UNIT_STEPS = struct.pack("5I", *[1] * _MOST_AXES)
+_LONGS, _INTS = ([struct.Struct(code * n).pack for n in range(_MOST_AXES + 1)] for code in "qi")
+_Room = ctypes.c_char * (2 * _MAP_BYTES)
 _CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig: grid, block, shared bytes, stream, attributes
 
 
@@ -96,16 +98,16 @@ def _holds_cluster(function: Any, block: tuple[int, ...], shared_bytes: int, blo
 @lru_cache(16384)  # a program's tensors come back to the same addresses
 def encoded_map(description: TensorMap, address: int) -> bytes:
     _, element_bytes, extents, stride_bytes, box, offset, data_type, swizzle, fill = description
-    rank, room = len(extents), (ctypes.c_char * (2 * _MAP_BYTES))()
+    rank, room = len(extents), _Room()
     first = -ctypes.addressof(room) % _MAP_BYTES  # it has to be aligned
     failed = _library().cuTensorMapEncodeTiled(
         ctypes.byref(room, first),
         _UNSIGNED[element_bytes] if data_type is None else data_type,
         rank,
         ctypes.c_void_p(address + offset),
-        struct.pack(f"{rank}q", *extents),
-        struct.pack(f"{rank}q", *stride_bytes, 0),
-        struct.pack(f"{rank}i", *(*box, 1)[:rank]),
+        _LONGS[rank](*extents),
+        _LONGS[rank](*stride_bytes, 0),
+        _INTS[len(box)](*box) + _UNIT_STEPS,  # an axis that the box lacks has one element
         _UNIT_STEPS,
         _NO_INTERLEAVE,
         _SWIZZLED_WIDTHS.index(box[0] * element_bytes) if swizzle is None else swizzle,
@@ -114,11 +116,11 @@ def encoded_map(description: TensorMap, address: int) -> bytes:
     )
     if failed:
         raise Unsupported(f"the driver refuses {description}")
-    content = bytearray(room.raw[first : first + _MAP_BYTES])
+    content = room.raw[first : first + _MAP_BYTES]
     # CUTLASS and Triton clear this bit too, or else Blackwell may fault.
     if content[10] & 1 << 5 and _is_small(description) and _is_driver_faulty():
-        content[10] &= ~(1 << 5)
-    return bytes(content)
+        return content[:10] + bytes([content[10] & ~(1 << 5)]) + content[11:]
+    return content
 
 
 def _is_small(description: TensorMap) -> bool:

@@ -31,7 +31,7 @@ class TritonKernel(Kernel):
     """`defines` says how it is specialised, so calls that Triton compiles once share a kernel."""
 
     function: Function = field(compare=False, repr=False)
-    example: bytes = field(compare=False, repr=False)  # one such call's keywords, pickled
+    example: bytes = field(compare=False, repr=False)  # one such call, bound and pickled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +53,11 @@ class TritonLaunch(KernelLaunch):
 def launch_of(
     function: Function, keywords: Mapping[str, Any], grid: tuple[int, ...], arch: str
 ) -> TritonLaunch:
-    specialisation, passed = compiler.specialised(function, keywords, arch)
+    specialisation, passed, bound_call = compiler.specialised(function, keywords, arch)
     defines = ("function", function.digest), ("specialisation", specialisation)
     # The heuristics have been applied, and would make each compiler import the kernel's library.
     bare = replace(function, heuristics=())
-    more: dict[str, Any] = {"function": bare, "example": pickled(keywords)}
+    more: dict[str, Any] = {"function": bare, "example": pickled(bound_call)}
     kernel = TritonKernel(function.file, function.name, defines, compiler="triton", **more)
     more = {"keywords": keywords, "passed": passed, "programs": grid}
     return TritonLaunch(kernel, grid, (32,), (), pdl=bool(keywords.get("launch_pdl")), **more)

@@ -22,6 +22,7 @@ from triton.backends.nvidia.compiler import CUDAOptions
 from triton.compiler import ASTSource, make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner as Autotuner
+from triton.runtime.cache import triton_key
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import KernelInterface as KernelInterface
 from triton.runtime.jit import compute_cache_key, create_function_from_signature
@@ -81,8 +82,11 @@ def is_option(name: str) -> bool:
 
 def specialised(
     function: Function, keywords: Mapping[str, Any], arch: str
-) -> tuple[str, tuple[tuple[str, Any], ...]]:
-    """Returns Triton's own cache key for the call, and the type and value of each parameter."""
+) -> tuple[str, tuple[tuple[str, Any], ...], tuple[Any, ...]]:
+    """Returns Triton's key for the call, each parameter's type and value, and the bound call.
+
+    Binding makes Triton import PyTorch, which the processes that compile are spared.
+    """
 
     def flattened(kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(kind, tuple):
@@ -95,15 +99,16 @@ def specialised(
     except (TypeError, OverflowError, KeyError) as error:
         raise UsageError(str(error).replace("dynamic_func", function.name)) from None
     passed = flattened(tuple(kind for kind, _ in specialisation), bound.values())
-    return compute_cache_key({}, specialisation, sorted(options.items())), tuple(passed)
+    key = compute_cache_key({}, specialisation, sorted(options.items()))
+    return key, tuple(passed), (dict(keywords), bound, specialisation, options)
 
 
-def compiled(function: Function, keywords: dict[str, Any], arch: str) -> Binary:
+def compiled(function: Function, bound_call: tuple[Any, ...], arch: str) -> Binary:
     """Compiles as `JITFunction.run` does, so the caller's Triton finds the result in its cache."""
     jit, backend = loaded(function.content), _backend(arch)
+    keywords, *bound = bound_call
     keywords["debug"] = keywords.get("debug", jit.debug) or triton.knobs.runtime.debug
     try:
-        bound = _binder(function, arch)(**keywords)
         options, signature, constexprs, attributes = jit._pack_args(backend, keywords, *bound)
         source = ASTSource(jit, signature, constexprs, attributes)
         kernel = triton.compile(source, backend.target, vars(options))
@@ -140,6 +145,12 @@ def compiled(function: Function, keywords: dict[str, Any], arch: str) -> Binary:
         spill_bytes=int(usage["STACK"]),
         metadata=json.dumps(facts),
     )
+
+
+def start_driver() -> None:
+    """Does the seconds of work that Triton leaves for a process's first launch."""
+    triton_key()
+    triton.runtime.driver.active.get_current_target()
 
 
 def loads(decorated: Any, keywords: Mapping[str, Any]) -> bool:
