@@ -68,7 +68,8 @@ class Options:
     @classmethod
     @cache
     def options(cls) -> Mapping[str, Option]:
-        named = {f.name.removeprefix(cls._attribute_prefix): f for f in fields(cls) if f.metadata}
+        flags = sorted((f for f in fields(cls) if f.metadata), key=lambda f: f.kw_only is True)
+        named = {f.name.removeprefix(cls._attribute_prefix): f for f in flags}
         return {name: Option(name, f.default, **f.metadata) for name, f in named.items()}
 
     @classmethod

@@ -164,6 +164,15 @@ class Plan:
         assert len(launches) == len(self.setup)
         return _tensors_in(tuple(launch.arguments for launch in launches))
 
+    def then(self, other: "Plan") -> "Plan":
+        """Returns a plan in which each part of the other follows that part of this one."""
+        return Plan(
+            self.steps + other.steps,
+            self.setup + other.setup,
+            self.scratch + other.scratch,
+            self.collect + other.collect,
+        )
+
     def overlapping(self, pdl: bool) -> "Plan":
         """Returns the plan, in which launches overlap only if `pdl` is set."""
         if pdl:

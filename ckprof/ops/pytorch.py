@@ -25,8 +25,13 @@ def _torch() -> Any:
 
 
 def torch_variants(
-    formula: Formula[P], compiled: bool, problem: P, target: Target
+    formula: Formula[P],
+    compiled: bool,
+    problem: P,
+    target: Target,
+    prepare: Callable[[Any, Mapping[str, Any]], Mapping[str, Any]] | None = None,
 ) -> Sequence[Variant]:
+    """`prepare` takes PyTorch and the inputs, and gives further inputs. It is not timed."""
     if target.emulated:
         raise Unsupported("PyTorch's kernels need a GPU")
     torch, tensors = _torch(), problem.tensors()
@@ -42,9 +47,8 @@ def torch_variants(
         torch.compiler.reset()
         options = {"emulate_precision_casts": True}
         function = torch.compile(function, fullgraph=True, dynamic=False, options=options)
-    return [
-        Variant(library_plan(function, tensors, _view, _on), {"version": str(torch.__version__)})
-    ]
+    plan = library_plan(function, tensors, _view, _on, prepare and partial(prepare, torch))
+    return [Variant(plan, {"version": str(torch.__version__)})]
 
 
 def torch_baselines(
@@ -81,17 +85,27 @@ def library_plan(
     tensors: Sequence[Tensor],
     view: Callable[[Tensor, int], Any],
     on_stream: Callable[[int], AbstractContextManager[None]],
+    prepare: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None,
 ) -> Plan:
     """Returns the plan of a function of an array library, which allocates its own outputs.
 
     `view` makes that library's array at an address. Copying the outputs back is not timed.
     """
     outputs: dict[int, Mapping[str, Any]] = {}  # each set of buffers has its own, so they rotate
+    prepared: dict[int, Mapping[str, Any]] = {}
+
+    def inputs(at: Mapping[str, int]) -> dict[str, Any]:
+        return {t.name: view(t, at[t.name]) for t in tensors if t.is_read}
+
+    def set_up(at: Mapping[str, int], stream: int) -> None:
+        assert prepare
+        with on_stream(stream):
+            prepared[at[tensors[0].name]] = prepare(inputs(at))
 
     def run(at: Mapping[str, int], stream: int) -> None:
         with on_stream(stream):
             outputs.pop(key := at[tensors[0].name], None)  # so that its memory is used again
-            outputs[key] = function({t.name: view(t, at[t.name]) for t in tensors if t.is_read})
+            outputs[key] = function({**inputs(at), **prepared.get(key, {})})
 
     def collect(at: Mapping[str, int], stream: int) -> None:
         given = outputs[at[tensors[0].name]]
@@ -99,4 +113,5 @@ def library_plan(
             for tensor in (tensor for tensor in tensors if tensor.is_written):
                 view(tensor, at[tensor.name])[...] = given[tensor.name].reshape(tensor.view.shape)
 
-    return Plan((HostCall(run),), collect=(HostCall(collect),))
+    setup = (HostCall(set_up),) if prepare else ()
+    return Plan((HostCall(run),), setup, collect=(HostCall(collect),))

@@ -8,6 +8,7 @@ from planted import mutated
 
 GEMM = {"m": 72, "n": 136, "k": 200}
 FP8 = {"m": 72, "n": 136, "k": 272, "dtype": "e4m3", "layout": "NT"}
+INT4 = {"m": 40, "n": 136, "k": 384, "dtype": "bf16", "weights": "int4", "zero_point": True}
 SIMT, WGMMA = "simt_32x32x16_t4x4", "wgmma_64x64_pingpong_c1x1_s8"
 MMA, SPLIT = "mma_64x64_w32x32_k128_s4_v16", "wgmma_64x64_pingpong_k3_s8"
 TILES, ROWS = "tiles_r128_w128_t256_input", "rows_t128_r1_v1"
@@ -22,6 +23,9 @@ SETUPS = {
     "blocks": ("gemm", "wgmma_128x128_coop_c1x1_s6", {**FP8, "scale": "block"}),
     "rows": ("gemm", "wgmma_128x128_coop_c1x1_s6", {**FP8, "scale": "row"}),
     "grouped": ("grouped-gemm", WGMMA, {"groups": 3, **GEMM}),
+    "int4": ("gemm", "wgmma_128x16_pingpong_c1x1_s3_w4", INT4),
+    "int4 split": ("gemm", "mma_128x16_w32x16_k256_s3_v16_w4_split2", INT4),
+    "mxfp4": ("gemm", "wgmma_128x16_pingpong_c1x1_s3_w4", GEMM | {"k": 160, "weights": "mxfp4"}),
     "quantize": ("quantize", "l8_r2", {"m": 5, "k": 300, "scale": "block"}),
     "layernorm": ("layernorm", ROWS, {"m": 5, "n": 777}),
     "gelu": ("gelu", "v16_t128_u1", {"n": 1001}),
@@ -44,7 +48,11 @@ FAULTS = [
     ("gated", "the gate and up swapped", "epilogue.cuh", "of(0)) * of(1)", "of(1)) * of(0)"),
     ("blocks", "a stale scale", "wgmma/operands.cuh", "column + step, 4", "column, 4"),
     ("rows", "a neighbour's scale", "store.cuh", "[eighth / 8][i % 2]", "[eighth / 8][0]"),
-    ("grouped", "a store past its group", "store.cuh", "at, corner.end);", "at, p.m);"),
+    ("grouped", "a store past its group", "store.cuh", "Rows::end(corner, ", "max(0, "),
+    ("int4", "a neighbour's zero point", "slab.cuh", "0x5151 : 0x5050", "0x5050 : 0x5050"),
+    ("int4", "a stale line of a", "pipeline.cuh", "A::LINES + i / WEIGHTS", "A::LINES"),
+    ("int4 split", "a dropped part", "split_k.cuh", "part = 0; part <", "part = 1; part <"),
+    ("mxfp4", "a stale scale", "slab.cuh", "byte = slice / 2 * 2 +", "byte ="),
     ("quantize", "truncation", "quantize.cu", "bits + 0x7ffff", "bits"),
     ("layernorm", "an unbiased variance", "layernorm.cu", "/ p.n + p.eps", "/ (p.n - 1) + p.eps"),
     ("layernorm", "a missing beta", "layernorm.cu", "scale[i], shift[i]", "scale[i], 0"),
@@ -85,6 +93,9 @@ def test_it_is_caught(profile, tmp_path, setup, fault, file, old, new):
         ("gemm", FP8 | {"n": 256, "scale": "row", "out_dtype": "bf16"}, "cublaslt"),
         ("gemm", FP8 | {"n": 256, "k": 384, "scale": "block", "out_dtype": "bf16"}, "cublaslt"),
         ("gemm-gated", GEMM, "unfused"),
+        ("gemm", INT4, "cublaslt"),
+        ("gemm", INT4 | {"baseline": "torch", "bias": True}, "torch"),
+        ("gemm-gated", INT4, "unfused"),
         ("grouped-gemm", {"groups": 3, **GEMM, "baseline": "torch"}, "torch"),
         ("spmm", {"m": 128, "n": 128, "k": 256}, "cusparselt"),
         ("transpose", {"shape": (131, 67), "dtype": "fp32"}, "geam"),

@@ -79,6 +79,8 @@ struct Wgmma {
   u64 a, b;
   bool a_k_major, b_k_major, accumulate, sparse;
   u32 metadata;
+  bool a_is_in_registers;
+  u32 a_registers[4];
 };
 void wgmma(Wgmma operation);
 void wgmma_fence();

@@ -106,6 +106,11 @@ inline unsigned __umulhi(unsigned x, unsigned y) { return emu::u64(x) * y >> 32;
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
   return (emu::u64(high) << 32 | low) >> by % 32;
 }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= unsigned((emu::u64(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  return picked;
+}
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 template <class A, class B> constexpr auto min(A a, B b) { return a < b ? a : b; }

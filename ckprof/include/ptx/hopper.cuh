@@ -144,14 +144,6 @@ DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" 
 
 // ---- Global memory
 
-// What came before it in this warp is seen by whoever follows it at that address, on any block.
-DEVICE u64 compare_and_swap(u64* at, u64 expected, u64 value) {
-  u64 found;
-  asm volatile("atom.acq_rel.gpu.global.cas.b64 %0, [%1], %2, %3;"
-               : "=l"(found) : "l"(at), "l"(expected), "l"(value) : "memory");
-  return found;
-}
-
 DEVICE void prefetch_to_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
 
 // ---- Registers

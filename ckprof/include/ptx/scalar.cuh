@@ -62,6 +62,20 @@ template <class T> DEVICE u32 add_pairs(u32 left, u32 right) {
   return sums;
 }
 
+// Rounds each product once, to nearest even. bf16 needs sm_80.
+template <class T> DEVICE u32 multiply_pairs(u32 left, u32 right) {
+  u32 products;
+  if constexpr (is_same<T, f16>) asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(products) : "r"(left), "r"(right));
+  else asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(products) : "r"(left), "r"(right), "r"(0x80008000));
+  return products;
+}
+
+// Returns x & MASK | BITS by one instruction, where the compiler would take two.
+template <u32 MASK, u32 BITS> DEVICE u32 masked_or(u32 x) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "n"(MASK), "n"(BITS));
+  return x;
+}
+
 // Within 2^-11 of tanh.
 DEVICE float tanh_approx(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
@@ -80,6 +94,14 @@ DEVICE uint4 load_past_l1(const uint4* from) {
                : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(from), "l"(policy));
   return x;
 #endif
+}
+
+// What came before it in this warp is seen by whoever follows it at that address, on any block.
+DEVICE u64 compare_and_swap(u64* at, u64 expected, u64 value) {
+  u64 found;
+  asm volatile("atom.acq_rel.gpu.global.cas.b64 %0, [%1], %2, %3;"
+               : "=l"(found) : "l"(at), "l"(expected), "l"(value) : "memory");
+  return found;
 }
 
 DEVICE u64 nanoseconds() {

@@ -11,11 +11,11 @@ template <int PENDING> DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving a use of the accumulators above the wait for them.
+// Keeps the compiler from moving a use of these registers across the wait or the fence that orders it.
 template <class Accumulator, int COUNT> DEVICE void wgmma_claim(Accumulator (&d)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) {
-    if constexpr (is_same<Accumulator, int>) asm volatile("" : "+r"(d[i]) :: "memory");
+    if constexpr (!is_same<Accumulator, float>) asm volatile("" : "+r"(d[i]) :: "memory");
     else asm volatile("" : "+f"(d[i]) :: "memory");
   }
 }
@@ -86,6 +86,22 @@ DEVICE void wgmma(AccumulatorOf<T> (&d)[TILE_N / 2], u64 a, u64 b, u32 metadata,
   if constexpr (is_same<T, e4m3>) { WGMMA(TILE_N, "k32", "k64", ".f32.e4m3.e4m3", f, ", 1, 1") }
   if constexpr (is_same<T, e5m2>) { WGMMA(TILE_N, "k32", "k64", ".f32.e5m2.e5m2", f, ", 1, 1") }
   if constexpr (is_same<T, i8>) { WGMMA(TILE_N, "k32", "k64", ".s32.s8.s8", r, "") }
+}
+
+#define WGMMA_FROM_REGISTERS(n, types) WGMMA_FROM_REGISTERS_OF(n, types)
+#define WGMMA_FROM_REGISTERS_OF(n, types)                                                             \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, %3, 0; .reg .b32 a0, a1, a2, a3;"                  \
+               "  mov.b64 {a0, a1}, %0; mov.b64 {a2, a3}, %2;"                                        \
+               "  wgmma.mma_async.sync.aligned.m64n" #n "k16" types                                   \
+               " {%4" REGISTERS_##n(PLACEHOLDER) "}, {a0, a1, a2, a3}, %1, add, 1, 1, 0; }"           \
+               : "+l"(low), "+l"(b), "+l"(high), "+r"(accumulate), "+f"(d[0]) REGISTERS_##n(OPERAND_f))
+
+// The same for 16-bit types, with each warp's 16 rows of a in registers as mma takes them. b is k-major.
+template <class T> DEVICE void wgmma(AccumulatorOf<T> (&d)[TILE_N / 2], const u32 (&a)[4], u64 b, int accumulate) {
+  u64 low, high;
+  asm("mov.b64 %0, {%2, %3}; mov.b64 %1, {%4, %5};" : "=l"(low), "=l"(high) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+  if constexpr (is_same<T, f16>) WGMMA_FROM_REGISTERS(TILE_N, ".f32.f16.f16");
+  if constexpr (is_same<T, bf16>) WGMMA_FROM_REGISTERS(TILE_N, ".f32.bf16.bf16");
 }
 
 #undef PLACEHOLDER

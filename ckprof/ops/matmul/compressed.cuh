@@ -42,14 +42,17 @@ struct Slab {
   }
 };
 
-struct Compressed {
-  Slab* slabs;
+// An operand that has been cut into slabs of 64 rows.
+template <class Kind> struct Slabs {
+  Kind* slabs;
   i64 batch_stride;  // in slabs; 0 broadcasts
   u32 down;
 
   // A tile's slabs follow each other. Those past the last row are other rows' slabs, or the few
   // empty ones at the end; their products are never stored.
-  DEVICE Slab& at(int batch, int row, u32 step) const {
+  DEVICE Kind& at(int batch, int row, u32 step) const {
     return slabs[batch * batch_stride + min(u32(row) / 64, down - 1) + u64(step) * down];
   }
 };
+
+using Compressed = Slabs<Slab>;

@@ -3,6 +3,7 @@
 //   A_FORMAT                    how a is stored: see formats.cuh
 //   A_K_MAJOR, B_K_MAJOR        whether k is the operand's contiguous axis
 //   WEIGHTS                     the number of matrices b, which share each tile's width equally
+//   STACKED                     the number of matrices in a, which take 16 of its rows in turn
 //   ROW_POLICY                  which rows go with which b: see tile_order.cuh
 //   D_TRANSPOSED                whether m is the contiguous axis of d
 //   BY_ROW                      whether the bias and the alphas have a value for each row, not each column
@@ -28,11 +29,13 @@ struct Matmul {
   const Bias* bias;
   const float *scale_a, *scale_b;
   i64 bias_stride;
-  int all_rows;  // m, which a kernel may lower to the end of a group
+  int all_rows;  // of d. m counts stacked rows too, and a kernel may lower it to the end of a group.
   int m, n, k, batches;
   float alpha, beta;
   Activation activation;
   float argument_1, argument_2;
+
+  DEVICE int rows_of_d() const { return STACKED == 2 ? all_rows : m; }
 
   // These return the scales of one block of k. What lies outside the matrix takes the nearest.
   DEVICE const float* block_scale_a(int block, int row) const { return scale_a + i64(block) * all_rows + min(row, all_rows - 1); }

@@ -17,11 +17,14 @@ from ckprof.core.plan import (
     Pointer,
     ceil_div,
     divisor,
+    round_up,
     scratch_bytes,
 )
 from ckprof.core.symbols import int64, larger, smaller
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.activations import ACTIVATIONS, SMOOTH, Activation
+from ckprof.ops.matmul.four_bit import slab
+from ckprof.ops.matmul.four_bit.checkpoint import Checkpoint
 
 SCALE_BLOCK = 128  # the side of a block of weights that share a scale
 GPC_BLOCKS = 16  # SMs in a GPC, roughly
@@ -42,6 +45,15 @@ class Matrix(NamedTuple):
     tensor: Tensor
     transposed: bool = False  # the tensor's rows are the matrix's columns
     sparse: bool = False  # only what pruning along k leaves of it counts
+    checkpoint: Checkpoint | None = None  # holds it in 4 bits; the tensor then only gives its shape
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return self.checkpoint.tensors if self.checkpoint else [self.tensor]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
 
     def flipped(self) -> "Matrix":
         return self._replace(transposed=not self.transposed)
@@ -72,7 +84,7 @@ class Groups(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Matmul:
-    """The matrix a is m x k, and b is k x n. Kernels take only a as sparse."""
+    """The matrix a is m x k, and b is k x n. Kernels take only a as sparse, or in 4 bits."""
 
     m: int
     n: int
@@ -94,10 +106,13 @@ class Matmul:
     groups: Groups | None = None
 
     def flipped(self) -> "Matmul":
-        """Returns the same work on the same memory, as d^T = b^T a^T."""
+        """Returns the same work on the same memory, as d^T = b^T a^T.
+
+        Two weights in 4 bits become one a, in which they are stacked.
+        """
         return replace(
             self,
-            m=self.n,
+            m=2 * round_up(self.n, 16) if self.up and self.b.checkpoint else self.n,
             n=self.m,
             a=self.b.flipped(),
             b=self.a.flipped(),
@@ -121,12 +136,23 @@ class Matmul:
 
     @property
     def dense_operands(self) -> list[Tensor]:
-        return [m.tensor for m in (self.a, self.b, self.up) if m and not m.sparse]
+        operands = filter(None, (self.a, self.b, self.up))
+        return [each.tensor for each in operands if not (each.sparse or each.checkpoint)]
 
     @property
     def weights(self) -> int:
         """Returns the number of b operands, and so of accumulators for each element of d."""
-        return 2 if self.up else 1
+        return 2 if self.up and not self.a.checkpoint else 1
+
+    @property
+    def stacked(self) -> int:
+        """Returns the number of weights whose rows take turns in a."""
+        return 2 if self.up and self.a.checkpoint else 1
+
+    @property
+    def has_column_groups(self) -> bool:
+        """Says whether each group has its own a, and a range of the columns of b and d."""
+        return bool(self.groups and self.a.checkpoint)
 
     @property
     def scale_mode(self) -> str:
@@ -145,13 +171,15 @@ class Matmul:
     @cached_property
     def constants(self) -> dict[str, object]:
         """Returns all that a kernel knows of the GEMM when it is compiled."""
-        name = self.activation.name
-        return {
+        name, checkpoint = self.activation.name, self.a.checkpoint
+        a_format = "Sparse" if self.a.sparse else _FORMATS.get(self.scale_mode, "Dense")
+        groups = "ColumnGroups" if self.has_column_groups else "Groups"
+        return (slab.constants(checkpoint) if checkpoint else {}) | {
             "input": self.dtype.cuda,
             "output": self.out_dtype.cuda,
             "bias": (self.bias or self.d.tensor).dtype.cuda,
             "gate": (self.gate or self.d).tensor.dtype.cuda,
-            "a_format": "Sparse" if self.a.sparse else _FORMATS.get(self.scale_mode, "Dense"),
+            "a_format": "FourBit" if checkpoint else a_format,
             "a_k_major": self.a.sparse or not self.a.transposed,
             "b_k_major": self.b.transposed,
             "d_transposed": self.d.transposed,
@@ -160,7 +188,8 @@ class Matmul:
             "fast_math": self.activation.fast_math,
             "built_in": (name if name in SMOOTH or self.up else "gelu").upper().replace("-", "_"),
             "weights": self.weights,
-            "row_policy": "Groups" if self.groups else "Batches",
+            "stacked": self.stacked,
+            "row_policy": groups if self.groups else "Batches",
             "scales": _EPILOGUE_SCALES.get(self.scale_mode, "NoScales"),
             "spmm_options": self.a.sparse,
         }
@@ -172,13 +201,15 @@ class Matmul:
     def argument(self) -> Argument:
         activation, bias = self.activation, self.bias
         vectors = self.alphas, bias, *(self.scales[1:] if self.scales else (None, None))
+        second = self.up if self.up and self.weights == 2 else self.b
+        rows_of_d = self.d.tensor.shape[-1] if self.stacked == 2 else self.m
         return (
-            self.compressed if self.a.sparse else _stored(self.a.tensor),
-            *map(_stored, (self.b.tensor, (self.up or self.b).tensor, self.d.tensor)),
+            self.slabs or _stored(self.a.tensor),
+            *map(_stored, (self.b.tensor, second.tensor, self.d.tensor)),
             *map(view, (self.c, self.gate)),
             *(Pointer(vector.name if vector else None) for vector in vectors),
             int64(bias_stride(bias) if bias else 0),
-            *(self.m, self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
+            *(rows_of_d, self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
             *(list(ACTIVATIONS).index(activation.name), activation.arg1, activation.arg2),
         )
 
@@ -187,16 +218,25 @@ class Matmul:
 
         For groups it is the most there can be.
         """
-        return self.row_tiles(rows) * ceil_div(self.n * self.weights, columns) * self.batches
+        if self.has_column_groups:
+            return ceil_div(self.m, rows) * self._tiles_over_groups(columns)
+        down = self._tiles_over_groups(rows) if self.groups else ceil_div(self.m, rows)
+        return down * ceil_div(self.n * self.weights, columns) * self.batches
 
-    def row_tiles(self, rows: int) -> int:
-        if not self.groups:
-            return ceil_div(self.m, rows)
-        filled = smaller(self.groups.offsets.count, self.m)
-        return filled + (self.m - filled) // rows
+    @property
+    def _tokens(self) -> int:
+        """Returns the number of rows or columns that the groups share out."""
+        return self.n if self.has_column_groups else self.m
+
+    def _tiles_over_groups(self, extent: int) -> int:
+        assert self.groups
+        filled = smaller(self.groups.offsets.count, self._tokens)
+        return filled + (self._tokens - filled) // extent
 
     def tile_order(self, rows: int, columns: int, *, patches: bool = False) -> Argument:
         """Returns the `TileOrder` of `tile_order.cuh`, with the bands about equally wide."""
+        if self.has_column_groups:
+            return Pointer(_BANDS), divisor(ceil_div(self.m, rows))
         if self.groups:
             return Pointer(_BANDS), divisor(ceil_div(self.n * self.weights, columns))
         # A sparse a costs half as much to read again.
@@ -219,23 +259,29 @@ class Matmul:
         return ceil_div(down, larger(1, round(down / square)))
 
     def plan(self, launch: KernelLaunch, rows: int) -> Plan:
-        """Returns the plan, which first compresses a sparse operand or cuts groups into tiles."""
+        """Returns the plan, which first compresses a sparse operand or cuts groups into tiles.
+
+        `rows` is a tile's extent along the groups.
+        """
         if self.groups:
             count = self.groups.offsets.count
             kernel = Kernel.of(_CUT_GROUPS, "cut_groups", tile_rows=rows)
-            arguments = Pointer(_BANDS), Pointer(self.groups.offsets.name), count, self.m
+            arguments = Pointer(_BANDS), Pointer(self.groups.offsets.name), count, self._tokens
             cut = KernelLaunch(kernel, (ceil_div(count, _CUTTERS),), (_CUTTERS,), arguments)
-            return Plan(
-                (cut, launch), scratch=(scratch_bytes(_BANDS, 16 + 16 * self.row_tiles(rows)),)
-            )
+            bands = scratch_bytes(_BANDS, 16 + 16 * self._tiles_over_groups(rows))
+            return Plan((cut, launch), scratch=(bands,))
         if not self.a.sparse or not self.k:
             return Plan((launch,))
         slabs = scratch_bytes("compressed", self._compress.grid[0] * slab_bytes(self.dtype))
         return Plan((launch,), (self._compress,), (slabs,))
 
     @cached_property
-    def compressed(self) -> Argument:
-        """Returns the struct `Compressed` of `compressed.cuh`."""
+    def slabs(self) -> "Argument | None":
+        """Returns the struct `Slabs` of `compressed.cuh`, or None for a dense a."""
+        if self.a.checkpoint:
+            return slab.argument(self.a.checkpoint, self.m)
+        if not self.a.sparse:
+            return None
         stride = self._slabs if batch_stride(self.a.tensor) else 0
         return Pointer("compressed" if self.k else None), int64(stride), ceil_div(self.m, 64)
 
@@ -247,7 +293,8 @@ class Matmul:
     def _compress(self) -> KernelLaunch:
         kernel = Kernel.of(_COMPRESS, "compress_operand", input=self.dtype.cuda)
         batches = self.a.tensor.extents[0]
-        arguments = self.compressed, view(self.a), self.m, self.k, batches
+        assert self.slabs
+        arguments = self.slabs, view(self.a), self.m, self.k, batches
         grid = (self._slabs * batches + _SPARE_SLABS,)
         return KernelLaunch(kernel, grid, (self.dtype.count_in(512),), arguments)
 

@@ -21,7 +21,7 @@ DEVICE float activation_of_half(float half) {
 
 // Joins the accumulators of one output, of which there is one for each weight. Two are a gate and its value.
 template <class AccumulatorOfWeight> DEVICE Accumulator joined(AccumulatorOfWeight of) {
-  if constexpr (WEIGHTS == 2) return activation_of_half(0.5f * of(0)) * of(1);
+  if constexpr (WEIGHTS * STACKED == 2) return activation_of_half(0.5f * of(0)) * of(1);
   return of(0);
 }
 
@@ -131,10 +131,10 @@ template <int N> struct Run {
   DEVICE void fetch_bias(const Matmul& p, Origin at) { widen_bias(load_bias<BIASES>(p, at), bias); }
 
   DEVICE void finish_and_store(const Matmul& p, const Accumulator (&acc)[N], Origin at) const {
-    if (at.row >= p.m || at.column >= p.n) return;
+    if (at.row >= p.rows_of_d() || at.column >= p.n) return;
     auto place_of = [&](int i) { return D_TRANSPOSED ? Origin{at.batch, at.row + i, at.column} : Origin{at.batch, at.row, at.column + i}; };
     auto alpha_of = [&](int i) { return Scales::of_row(p, place_of(i).row) * Scales::of_column(p, place_of(i).column); };
     const auto outputs = finish(p, acc, alpha_of, [&](int i) { return bias[i % BIASES]; }, place_of);
-    store_clipped(place_in_d(p, at), outputs, D_TRANSPOSED ? p.m - at.row : p.n - at.column);
+    store_clipped(place_in_d(p, at), outputs, D_TRANSPOSED ? p.rows_of_d() - at.row : p.n - at.column);
   }
 };

@@ -23,3 +23,7 @@ struct Sparse { using Stored = Compressed; };
 // Dense, with a scale for every SCALE_BLOCK elements of a row of a, and for every square of b.
 struct BlockScaled : Dense {};
 constexpr int SCALE_BLOCK = 128;
+
+#ifdef GROUP_SIZE
+#include "four_bit/slab.cuh"
+#endif

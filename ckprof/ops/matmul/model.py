@@ -12,30 +12,36 @@ from ckprof.ops.matmul.description import Matmul
 _L2_ALONE, _L2_SHARED = 70e3, 45e3
 _STORE_RATE = 40e3
 _START_US = 1.5  # from launch to the first operands
+_BLEND = 6.1
 
 
 def as_plain(p: Matmul, rows: int) -> Matmul:
-    """Returns a GEMM with about the same tiles, `rows` high, but with one b and no groups."""
-    if p.groups:
-        filled = [size for size in p.groups.sizes if size] or [1]
-        down = sum(ceil_div(size, rows) for size in filled)
-        return replace(
-            p,
-            m=smaller(rows, ceil_div(p.m, down)),
-            batches=down,
-            n=p.n * p.weights,
-            up=None,
-            groups=None,
-        )
-    return replace(p, n=p.n * p.weights, up=None) if p.up else p
+    """Returns a GEMM with about the same tiles, but with one b and no groups.
+
+    `rows` is a tile's extent along the groups.
+    """
+    if p.weights == 2:
+        p = replace(p, n=2 * p.n, up=None)
+    if not p.groups:
+        return p
+    down = sum(ceil_div(size, rows) for size in p.groups.sizes) or 1
+    if p.has_column_groups:
+        return replace(p, n=smaller(rows, ceil_div(p.n, down)), batches=down, groups=None)
+    return replace(p, m=smaller(rows, ceil_div(p.m, down)), batches=down, groups=None)
 
 
 def operand_bytes(p: Matmul) -> int:
     """Returns the bytes of a and b that are read, which leaves out the weights of empty groups."""
-    weights = p.b.tensor.nbytes * p.weights
+    activations, each = (p.b, p.a) if p.a.checkpoint else (p.a, p.b)
+    weights = each.nbytes * (2 if p.up else 1)
     if p.groups:
         weights = weights // len(p.groups.sizes) * sum(size > 0 for size in p.groups.sizes)
-    return p.a.tensor.nbytes + weights
+    return activations.nbytes + weights
+
+
+def slowest(*times: float) -> float:
+    """Returns a little more than the longest time, because no two limits overlap fully."""
+    return float(sum(time**_BLEND for time in times) ** (1 / _BLEND))
 
 
 class Tiling(NamedTuple):

@@ -2,22 +2,25 @@ from functools import partial
 from typing import Any
 
 from ckprof.core.op import Generator, Op
+from ckprof.ops.matmul import offer
 from ckprof.ops.matmul.baselines import pytorch
 from ckprof.ops.matmul.baselines.composite import GATED_BASELINES, GROUPED_BASELINES
 from ckprof.ops.matmul.baselines.variants import BASELINES, SPARSE_BASELINES
+from ckprof.ops.matmul.mma import four_bit as mma4
 from ckprof.ops.matmul.mma import instance as mma
 from ckprof.ops.matmul.problems.dense import Gemm, GemmFastGelu
 from ckprof.ops.matmul.problems.gated import GemmGated
 from ckprof.ops.matmul.problems.grouped import GroupedGemm
 from ckprof.ops.matmul.problems.sparse import Spmm
 from ckprof.ops.matmul.simt import instance as simt
+from ckprof.ops.matmul.wgmma import four_bit as wgmma4
 from ckprof.ops.matmul.wgmma import space as wgmma
-from ckprof.ops.matmul.wgmma.instance import Wgmma
 
-_INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES)
+_FOUR_BIT = (*wgmma4.INSTANCES, *mma4.INSTANCES)
+_INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES, *_FOUR_BIT)
 _UNFLIPPED = (i for i in wgmma.INSTANCES if not (i.flip or i.two_pass or i.repack))
-_COMPOSITE_INSTANCES = (*_UNFLIPPED, *mma.INSTANCES, *simt.GATED_INSTANCES)
-_GENERATOR = Generator(wgmma.fitting, Wgmma.named)
+_COMPOSITE_INSTANCES = (*_UNFLIPPED, *mma.INSTANCES, *simt.GATED_INSTANCES, *_FOUR_BIT)
+_GENERATOR = Generator(offer.fitting, offer.named)
 _SPARSE_INSTANCES = (*wgmma.SPARSE_INSTANCES, *mma.SPARSE_INSTANCES, *simt.SPARSE_INSTANCES)
 
 # The projections and feed-forward layers of BERT base and large, for 1 and 64 sequences of 384.

@@ -5,7 +5,7 @@
 // The corner of a tile of d.
 struct Origin {
   int batch, row, column;
-  int end = 0;  // where `batch` is a group, this is the row after the group's last
+  int end = 0;  // where `batch` is a group, this is the row or the column after the group's last
 };
 
 // Numbers the tiles of d so that those in flight share their operands. Bands of columns do that for
@@ -61,25 +61,41 @@ template <int HEIGHT, int COLUMNS> struct GroupedOrder {
   }
 };
 
-// The two ways in which rows of a go with a b. Each has:
-//   Order           the numbering of the tiles
-//   END_ANYWHERE    whether a tile's rows may end before the matrix does, as only the device knows
-//   end             the row after the last one that a tile may use
-//   group, batch    a tile's group, and its batch in d
+// The ways in which parts of a go with parts of b. Each has:
+//   Order             the numbering of the tiles
+//   END_ANYWHERE      whether a tile's rows may end before the matrix does, as only the device knows
+//   end               the row after the last one that a tile may use
+//   COLUMNS_END_ANYWHERE, end_of_columns    the same for its columns
+//   group, batch      a tile's group, and its batch in d
 struct Batches {
   template <int HEIGHT, int COLUMNS> using Order = DenseOrder<HEIGHT, COLUMNS>;
-  static constexpr bool END_ANYWHERE = false;
+  static constexpr bool END_ANYWHERE = false, COLUMNS_END_ANYWHERE = false;
 
   DEVICE static int end(Origin, int m) { return m; }
+  DEVICE static int end_of_columns(Origin, int n) { return n; }
   DEVICE static int group(Origin) { return 0; }
   DEVICE static int batch(Origin tile) { return tile.batch; }
 };
 
-struct Groups {
+struct Groups : Batches {
   template <int HEIGHT, int COLUMNS> using Order = GroupedOrder<HEIGHT, COLUMNS>;
   static constexpr bool END_ANYWHERE = true;
 
   DEVICE static int end(Origin tile, int) { return tile.end; }
   DEVICE static int group(Origin tile) { return tile.batch; }
   DEVICE static int batch(Origin) { return 0; }
+};
+
+// Groups in a GEMM that has been flipped: each has its own a, and a range of the columns.
+struct ColumnGroups : Groups {
+  template <int HEIGHT, int COLUMNS> struct Order : GroupedOrder<COLUMNS, HEIGHT> {
+    DEVICE Origin operator[](u32 tile) const {
+      const Origin unflipped = GroupedOrder<COLUMNS, HEIGHT>::operator[](tile);
+      return {unflipped.batch, unflipped.column, unflipped.row, unflipped.end};
+    }
+  };
+  static constexpr bool END_ANYWHERE = false, COLUMNS_END_ANYWHERE = true;
+
+  DEVICE static int end(Origin, int m) { return m; }
+  DEVICE static int end_of_columns(Origin tile, int) { return tile.end; }
 };

@@ -108,15 +108,21 @@ void store_all(Fiber* lanes, u32 mask) {
   }
 }
 
+// The first of the terms that a lane holds of 16 bytes of k.
+int k_of(Format format, int lane, int chunk) { return (chunk * 16 + lane % 4 * 4) / element_bytes(format); }
+
+void take_a(Format format, int lane, const u32* registers) {
+  for (int i = 0; i < 4; ++i) widen_run(format, &registers[i], 4, &tile.a[lane / 4 + i % 2 * 8][k_of(format, lane, i / 2)], 1);
+}
+
 void mma_all(Fiber* lanes, u32 mask) {
   require_whole(mask);
   const Format format = operands<Mma>(*lanes).format;
   const bool sparse = operands<Mma>(*lanes).sparse;
   for (int lane = 0; lane < 32; ++lane) {
     const Mma& mine = operands<Mma>(lanes[lane]);
-    auto k_of = [&](int chunk) { return (chunk * 16 + lane % 4 * 4) / element_bytes(format); };
-    for (int i = 0; i < 4; ++i) widen_run(format, &mine.a[i], 4, &tile.a[lane / 4 + i % 2 * 8][k_of(i / 2)], 1);
-    for (int i = 0; i < 2 << sparse; ++i) widen_run(format, &mine.b[i], 4, &tile.b[k_of(i)][lane / 4], 256);
+    take_a(format, lane, mine.a);
+    for (int i = 0; i < 2 << sparse; ++i) widen_run(format, &mine.b[i], 4, &tile.b[k_of(format, lane, i)][lane / 4], 256);
   }
   tile.place(format, sparse, [&](int lane) { return operands<Mma>(lanes[lane]).metadata; });
   tile.multiply(format, 8, true, [&](int lane) { return operands<Mma>(lanes[lane]).d; });
@@ -154,7 +160,11 @@ void wait_all(Fiber* lanes, u32 mask) {
   for (; done < queue.size() && queue[done].group + operands<u32>(*lanes) < lanes->wgmma_groups; ++done) {
     const Wgmma& next = queue[done].operation;
     self->pc = queue[done].pc;
-    read_operand(queue[done], next.a, next.a_k_major, lanes->thread / 32 % 4 * 16, 16, 32, *tile.a, 32, 1);
+    if (next.a_is_in_registers) {
+      for (int lane = 0; lane < 32; ++lane) take_a(next.format, lane, lanes[lane].wgmmas[done].operation.a_registers);
+    } else {
+      read_operand(queue[done], next.a, next.a_k_major, lanes->thread / 32 % 4 * 16, 16, 32, *tile.a, 32, 1);
+    }
     read_operand(queue[done], next.b, next.b_k_major, 0, next.n, 32 << next.sparse, *tile.b, 1, 256);
     tile.place(next.format, next.sparse, [&](int lane) { return lanes[lane].wgmmas[done].operation.metadata; });
     tile.multiply(next.format, next.n, next.accumulate,

@@ -51,10 +51,6 @@ DEVICE void tma_store(const TensorMap& map, int3 at, u32 from) {
 template <int PENDING> DEVICE void tma_store_wait() { emu::tma_store_wait(PENDING); }
 using emu::async_proxy_fence;
 
-DEVICE u64 compare_and_swap(u64* at, u64 expected, u64 value) {
-  __threadfence();
-  return atomicCAS(at, expected, value);
-}
 DEVICE void prefetch_to_l2(const void*) {}
 
 template <bool TRANSPOSE> DEVICE void store_matrices(u32 row, const u32* r) {

@@ -27,8 +27,20 @@ template <class T> DEVICE u32 add_pairs(u32 left, u32 right) {
   return pack_pair<T>(x.x + y.x, x.y + y.y);
 }
 
+template <class T> DEVICE u32 multiply_pairs(u32 left, u32 right) {
+  const float2 x = unpack_pair<T>(left), y = unpack_pair<T>(right);
+  return pack_pair<T>(x.x * y.x, x.y * y.y);
+}
+
+template <u32 MASK, u32 BITS> DEVICE u32 masked_or(u32 x) { return (x & MASK) | BITS; }
+
 // Rounded to 12 bits, so that a kernel which needs the precise tanh does not pass with this one.
 DEVICE float tanh_approx(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & ~0xfff); }
+
+DEVICE u64 compare_and_swap(u64* at, u64 expected, u64 value) {
+  __threadfence();
+  return atomicCAS(at, expected, value);
+}
 
 DEVICE uint4 load_past_l1(const uint4* from) { return *from; }
 

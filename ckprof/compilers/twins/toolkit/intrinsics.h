@@ -80,11 +80,6 @@ inline uint __brev(uint x) {
   return reversed;
 }
 
-inline uint __byte_perm(uint low, uint high, uint selector) {
-  uint picked = 0;
-  for (int i = 0; i < 4; ++i) picked |= uint((emu::u64(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
-  return picked;
-}
 
 #define DOT(T, Byte)                                                        \
   inline T __dp4a(T a, T b, T sum) {                                        \

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ckprof.core.op import Baseline, Variant
-from ckprof.core.plan import KernelLaunch, Plan, Pointer, ceil_div
+from ckprof.core.plan import KernelLaunch, Plan, Pointer, Step, ceil_div
 from ckprof.core.target import Target
 from ckprof.core.tensor import Role, Tensor
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.baselines import pytorch
 from ckprof.ops.matmul.baselines.variants import cublaslt_variants
 from ckprof.ops.matmul.description import Matrix
+from ckprof.ops.matmul.four_bit.repack import dequantizing
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.gated import GemmGated
 from ckprof.ops.matmul.problems.reference import UNFUSED
@@ -30,9 +31,8 @@ def _unfused(problem: GemmGated, target: Target) -> Sequence[Variant]:
     shape = (2 * p.n, p.k) if p.b.transposed else (p.k, 2 * p.n)
     weights = Tensor("weights", p.dtype, shape, Role.SCRATCH)
     both = Tensor("both", p.dtype, (p.m, 2 * p.n), Role.SCRATCH)
-    second = p.n * p.k if p.b.transposed else p.n
-    setup = copy_rows(weights, p.b.tensor), copy_rows(weights, p.up.tensor, second)
-    wide = replace(p, n=2 * p.n, b=p.b._replace(tensor=weights), d=Matrix(both))
+    setup = _put(p.b, weights, 0), _put(p.up, weights, p.n)
+    wide = replace(p, n=2 * p.n, b=Matrix(weights, p.b.transposed), d=Matrix(both))
     kernel = p.kernel(_SOURCE, "gate_pass")
     grid = (ceil_div(p.m * ceil_div(p.n, 8), _THREADS),)
     gate = KernelLaunch(kernel, grid, (_THREADS,), (p.argument, Pointer(both.name)))
@@ -42,6 +42,15 @@ def _unfused(problem: GemmGated, target: Target) -> Sequence[Variant]:
         )
         for v in cublaslt_variants(replace(wide, up=None, activation=Activation()), target)
     ]
+
+
+def _put(matrix: Matrix, weights: Tensor, first: int) -> Step:
+    """Returns the step that puts one weight into the joined `weights`, from that column of d on."""
+    if matrix.checkpoint:
+        return dequantizing(matrix.checkpoint, weights, first)
+    return copy_rows(
+        weights, matrix.tensor, first * weights.shape[1] if matrix.transposed else first
+    )
 
 
 def _gemm_alone(problem: GemmGated, target: Target) -> Sequence[Variant]:

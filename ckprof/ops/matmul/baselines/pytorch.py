@@ -1,7 +1,9 @@
 """Writes GEMMs as a PyTorch model would, for baselines and for gradients."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ckprof.core.dtypes import DType
@@ -10,6 +12,7 @@ from ckprof.core.op import Baseline, Formula, Variant
 from ckprof.core.target import Target
 from ckprof.ops.matmul.activations import SMOOTH, Activation
 from ckprof.ops.matmul.description import Matmul, Matrix
+from ckprof.ops.matmul.four_bit.checkpoint import MXFP4, Checkpoint
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.gated import GemmGated
@@ -22,7 +25,7 @@ def dense(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any
     p = problem.matmul
     if p.dtype.bits == 8:
         raise Unsupported(f"PyTorch has no plain GEMM in {p.dtype}")
-    a, b = _operand(p.a, inputs), _operand(p.b, inputs)
+    a, b = _operand(p.a, torch, inputs), _operand(p.b, torch, inputs)
     if _is_linear(p):
         x = torch.nn.functional.linear(a, b.mT, inputs.get("bias"))
     else:
@@ -35,18 +38,20 @@ def dense(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any
 def gated(problem: GemmGated, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     p = problem.matmul
     assert p.up is not None  # Dynamo takes the truth of a tuple for a tensor's
-    a, gate, up = (_operand(matrix, inputs) for matrix in (p.a, p.b, p.up))
+    a, gate, up = (_operand(matrix, torch, inputs) for matrix in (p.a, p.b, p.up))
     return {"d": _activated(p.activation, torch, a @ gate) * (a @ up)}
 
 
 def grouped(problem: GroupedGemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    if problem.gated or problem.scale:
+    if problem.gated or problem.scale or problem.weights:
         raise Unsupported("torch._grouped_mm has no gate and no scales")
     return {"d": torch._grouped_mm(inputs["a"], inputs["b"].mT, offs=inputs["offsets"])}
 
 
-def _operand(matrix: Matrix, inputs: Mapping[str, Any]) -> Any:
+def _operand(matrix: Matrix, torch: Any, inputs: Mapping[str, Any]) -> Any:
     stored = inputs[matrix.tensor.name]
+    if matrix.checkpoint is not None:
+        stored = matrix.checkpoint.dequantized(inputs, torch, inputs["a"].dtype)
     return stored.mT if matrix.transposed else stored
 
 
@@ -79,12 +84,42 @@ def _layer_variants(
     formula: Formula[Any], compiled: bool, problem: MatmulProblem, target: Target
 ) -> Sequence[Variant]:
     p = problem.matmul
-    if compiled and p.activation.name == "none":  # it would make the same call as eager
+    if compiled and (p.activation.name == "none" or p.b.checkpoint):  # it would do as eager does
         return ()
     is_usual = p.activation.name in ("none", "relu", *SMOOTH) and p.activation.arg1 == 1
     if not (_is_linear(p) and is_usual) or p.dtype is DType.TF32:
         raise Unsupported("this GEMM is no linear layer of PyTorch's")
-    return [replace(v, bound=EAGER) for v in torch_variants(formula, compiled, problem, target)]
+    if p.b.checkpoint:
+        prepare = partial(_as_int4pack, _for_int4pack(p))
+        variants = torch_variants(_by_int4pack, compiled, problem, target, prepare)
+    else:
+        variants = torch_variants(formula, compiled, problem, target)
+    return [replace(each, bound=EAGER) for each in variants]
+
+
+def _for_int4pack(p: Matmul) -> Checkpoint:
+    weights = p.b.checkpoint
+    assert weights
+    is_plain = weights.packing != MXFP4 and weights.group_size and not weights.act_order
+    if p.up or p.dtype is not DType.BF16 or p.n % 8 or not is_plain:
+        raise Unsupported("_weight_int4pack_mm takes one int4 weight in plain groups, and bf16")
+    return weights
+
+
+def _as_int4pack(weights: Checkpoint, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """PyTorch has the high nibble first, and a weight is (value - 8) * scale + offset."""
+    values, zeros, scales = weights.unpacked(inputs, torch)
+    pairs = (values[:, ::2] << 4 | values[:, 1::2]).contiguous().view(torch.uint8)
+    return {
+        "packed": torch._convert_weight_to_int4pack(pairs, math.gcd(weights.k // 16, 8)),
+        "scales": torch.stack([scales.T, ((8 - zeros) * scales).T], -1).contiguous(),
+    }
+
+
+def _by_int4pack(problem: MatmulProblem, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    p, scales = problem.matmul, inputs["scales"]
+    x = torch._weight_int4pack_mm(inputs["a"], inputs["packed"], p.k // len(scales), scales)
+    return {"d": _activated(p.activation, torch, x + inputs["bias"] if p.bias else x)}
 
 
 def layer_baselines(formula: Formula[Any]) -> tuple[Baseline[Any], ...]:

@@ -12,7 +12,8 @@ from ckprof.core.target import Target
 from ckprof.core.tensor import Role
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.baselines import cublaslt, cusparselt, pytorch
-from ckprof.ops.matmul.description import Matmul
+from ckprof.ops.matmul.description import Matmul, Matrix
+from ckprof.ops.matmul.four_bit.repack import dequantizing
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.reference import SHORT_SUMS, UNFUSED
 from ckprof.ops.sparsity.patches import Patches
@@ -29,9 +30,15 @@ def _require_work(library: str, matmul: Matmul, target: Target) -> None:
 
 
 def cublaslt_variants(matmul: Matmul, target: Target) -> list[Variant]:
+    """4-bit weights are rounded to 16 bits first, which is not timed."""
     _require_work("cuBLASLt", matmul, target)
+    before = Plan(())
+    if checkpoint := matmul.b.checkpoint:
+        weights = replace(matmul.b.tensor, name="weights", role=Role.SCRATCH)
+        before = Plan((), (dequantizing(checkpoint, weights),), (weights,))
+        matmul = replace(matmul, b=Matrix(weights, transposed=True))
     return [
-        Variant(plan, {"algorithm": index, "version": cublaslt.version()})
+        Variant(before.then(plan), {"algorithm": index, "version": cublaslt.version()})
         for index, plan in enumerate(cublaslt.plans(matmul))
     ]
 
@@ -65,10 +72,6 @@ def _with_pruned_a(p: Matmul) -> tuple[Matmul, Plan]:
     return replace(p, a=p.a._replace(tensor=pruned)), Plan((), (prune,), (pruned,))
 
 
-def _after(first: Plan, plan: Plan) -> Plan:
-    return Plan(plan.steps, first.setup + plan.setup, first.scratch + plan.scratch)
-
-
 def _sparse_bounds(problem: Gemm) -> Sequence[str]:
     return [SHORT_SUMS] if problem.dtype.is_fp8 else []
 
@@ -76,7 +79,7 @@ def _sparse_bounds(problem: Gemm) -> Sequence[str]:
 def _cusparselt(problem: Gemm, target: Target) -> Sequence[Variant]:
     _require_work("cuSPARSELt", problem.matmul, target)
     p, pruning = _with_pruned_a(problem.matmul)
-    plan = _after(pruning, cusparselt.plan(p))
+    plan = pruning.then(cusparselt.plan(p))
     (bound,) = _sparse_bounds(problem) or [STANDARD]
     return [Variant(plan, {"version": cusparselt.version()}, bound)]
 
@@ -85,7 +88,7 @@ def _dense(problem: Gemm, target: Target) -> Sequence[Variant]:
     """Runs cuBLASLt on the pruned operand, zeros and all."""
     _require_work("cuBLASLt", problem.matmul, target)
     p, pruning = _with_pruned_a(problem.matmul)
-    return [replace(v, plan=_after(pruning, v.plan)) for v in cublaslt_variants(p, target)]
+    return [replace(v, plan=pruning.then(v.plan)) for v in cublaslt_variants(p, target)]
 
 
 def epilogue_pass(p: Matmul) -> KernelLaunch:

@@ -1,14 +1,14 @@
 """Defines the instances of `mma.cu`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from ckprof.core.dtypes import DType
-from ckprof.core.instance import Instance
-from ckprof.core.plan import KernelLaunch, Plan
+from ckprof.core.plan import Argument, KernelLaunch, Plan
 from ckprof.core.target import Target
-from ckprof.ops.matmul.description import misalignment, slab_bytes
+from ckprof.ops.matmul.description import Matmul, misalignment, slab_bytes
+from ckprof.ops.matmul.instance import MatmulInstance
 from ckprof.ops.matmul.model import Tiling
 from ckprof.ops.matmul.problems.base import MatmulProblem
 
@@ -16,7 +16,7 @@ _SOURCE = Path(__file__).with_name("mma.cu")
 
 
 @dataclass(frozen=True)
-class Mma(Instance[MatmulProblem]):
+class Mma(MatmulInstance):
     family = "mma"
     name_format = "mma_{tile_m}x{tile_n}_w{warp_m}x{warp_n}_k{k_bytes}_s{stages}_v{vector_bytes}"
     tile_m: int
@@ -42,22 +42,24 @@ class Mma(Instance[MatmulProblem]):
             and strips <= self.stages * sum(extents) * self.k_bytes
         )
 
-    def unsupported(self, problem: MatmulProblem, target: Target) -> str | None:
-        if problem.matmul.dtype is DType.FP32:
+    def misfit(self, problem: MatmulProblem, target: Target) -> str | None:
+        return self._misfit(problem.matmul, target)
+
+    def _misfit(self, p: Matmul, target: Target) -> str | None:
+        if p.dtype is DType.FP32:
             return "tensor cores would round fp32; --dtype tf32 allows that"
-        if not problem.matmul.dtype.count_in(self.vector_bytes):
-            return f"its loads are narrower than one {problem.matmul.dtype} element"
-        is_new = problem.matmul.dtype in (DType.BF16, DType.TF32) or problem.matmul.a.sparse
-        if is_new and not target.bf16:
+        if not p.dtype.count_in(self.vector_bytes):
+            return f"its loads are narrower than one {p.dtype} element"
+        if (p.dtype in (DType.BF16, DType.TF32) or p.a.sparse) and not target.bf16:
             return "tensor cores take bf16, tf32 and sparse operands from sm_80 on"
-        if problem.matmul.dtype.is_fp8 and not target.fp8:
+        if p.dtype.is_fp8 and not target.fp8:
             return "tensor cores take fp8 from sm_89 on"
         if (
-            problem.matmul.up
+            p.weights == 2
             and not replace(self, tile_n=self.tile_n // 2, warp_n=self.warp_n // 2).is_legal
         ):
             return "its tile cannot be halved between two weights"
-        return misalignment(self.vector_bytes, *problem.matmul.dense_operands)
+        return misalignment(self.vector_bytes, *p.dense_operands)
 
     def estimate(self, problem: MatmulProblem, target: Target) -> float:
         share = 0.5 if target.wgmma else 0.8  # Hopper's peak takes wgmma
@@ -68,15 +70,21 @@ class Mma(Instance[MatmulProblem]):
         return Tiling(self.tile_m, self.tile_n).microseconds(problem.matmul, target, tflops)
 
     def plan(self, problem: MatmulProblem, target: Target) -> Plan:
-        p = problem.matmul
-        kernel = p.kernel(_SOURCE, "gemm_mma", **vars(self))
-        grid = (p.tiles(self.tile_m, self.tile_n),)
-        arguments = p.argument, p.tile_order(self.tile_m, self.tile_n, patches=True)
+        return problem.matmul.plan(self._launch(problem.matmul), self.tile_m)
+
+    def _launch(
+        self, p: Matmul, split: str = "WholeK", of_split: Argument = 0, parts: int = 1
+    ) -> KernelLaunch:
+        """`split` names a struct of `split_k.cuh`, and `of_split` is its value."""
+        constants = {field.name: getattr(self, field.name) for field in fields(Mma)}
+        kernel = p.kernel(_SOURCE, "gemm_mma", **constants, split=split)
+        grid = p.tiles(self.tile_m, self.tile_n), parts
+        arguments = p.argument, p.tile_order(self.tile_m, self.tile_n, patches=True), of_split
+        return KernelLaunch(kernel, grid, (self.threads,), arguments, self._shared_bytes(p))
+
+    def _shared_bytes(self, p: Matmul) -> int:
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else self.k_bytes
-        shared_bytes = self.stages * (self.tile_m * a_row_bytes + self.tile_n * self.k_bytes)
-        return p.plan(
-            KernelLaunch(kernel, grid, (self.threads,), arguments, shared_bytes), self.tile_m
-        )
+        return self.stages * (self.tile_m * a_row_bytes + self.tile_n * self.k_bytes)
 
 
 def _tile(

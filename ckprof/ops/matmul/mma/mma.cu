@@ -6,13 +6,12 @@
 // barrier. Rows of both operands must start on multiples of VECTOR_BYTES.
 // A stage has an equal part of the tile's width for each weight, and a warp takes the same columns of each.
 #include "../epilogue.cuh"
-#include "operands.cuh"
+#include "split_k.cuh"
 
 constexpr int SLICES = K_BYTES / 32 / A::DEPTH;
 constexpr int FETCH_PARTS = SLICES - 1;  // a step's copies are spread over the slices before its barrier
 static_assert(SLICES % 2 == 0, "fragment buffers alternate, and must line up at each stage");
 
-using Accumulators = Accumulator[WARP_M / 16][WARP_N / 8][4];
 constexpr int STAGE_BYTES = A::BYTES + WEIGHTS * B::BYTES;
 
 // Adds the product of the warp's `fragment`-th 16 rows of a and one `half` of 16 columns of b.
@@ -40,10 +39,11 @@ DEVICE void store_warp_tile(const Matmul& p, const Accumulators& acc, u8* shared
   constexpr bool KEEPS_BIAS = !D_TRANSPOSED && !BY_ROW;  // a lane's runs all start in one column
   if (KEEPS_BIAS) run.fetch_bias(p, {corner.batch, 0, corner.column + along});
 #pragma unroll
-  for (int i = 0; i < WARP_M / 16; ++i) {
+  for (int i = 0; i < WARP_M / 16 / STACKED; ++i) {
 #pragma unroll
     for (int j = 0; j < WARP_WIDTH / 4; ++j) {
-      auto output = [&](int e) { return joined([&](int weight) { return acc[i][j / 2 + weight * WARP_WIDTH / 8][j % 2 * 2 + e]; }); };
+      auto quad = [&](int weight) { return STACKED == 2 ? acc[2 * i + weight][j / 2] : acc[i][j / 2 + weight * WARP_WIDTH / 8]; };
+      auto output = [&](int e) { return joined([&](int weight) { return quad(weight)[j % 2 * 2 + e]; }); };
       const Accumulator pair[2] = {output(0), output(1)};
       store(&strip[j % 2 * 8 + lane / 4][j / 2 * 8 + lane % 4 * 2], pack<Accumulator>(pair));
     }
@@ -51,7 +51,7 @@ DEVICE void store_warp_tile(const Matmul& p, const Accumulators& acc, u8* shared
 #pragma unroll 1
     for (int line = lane / LINE_RUNS; line < (D_TRANSPOSED ? WARP_WIDTH : 16); line += 32 / LINE_RUNS) {
       const int row = D_TRANSPOSED ? along : line, column = D_TRANSPOSED ? line : along;
-      const Origin at = {corner.batch, corner.row + i * 16 + row, corner.column + column};
+      const Origin at = {corner.batch, corner.row / STACKED + i * 16 + row, corner.column + column};
       Accumulator x[RUN];
       if constexpr (D_TRANSPOSED) {
 #pragma unroll
@@ -66,11 +66,13 @@ DEVICE void store_warp_tile(const Matmul& p, const Accumulators& acc, u8* shared
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(Matmul p, const TileOrder<TILE_M, TILE_N> order) {
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(Matmul p, const TileOrder<TILE_M, TILE_N> order, const SPLIT split) {
   extern __shared__ __align__(128) u8 shared[];
   if (!order.has(blockIdx.x)) return;
   const Origin tile = order[blockIdx.x];
   p.m = Rows::end(tile, p.m);
+  p.n = Rows::end_of_columns(tile, p.n);
+  split.narrow(p);
   const int warp = threadIdx.x / 32;
   const int warp_row = warp / WARPS_N * WARP_M, warp_column = warp % WARPS_N * WARP_WIDTH;
 
@@ -92,11 +94,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(Matmul p, const T
     if (part == FETCH_PARTS - 1) copy_async_commit();
   };
   A::Fragment a[2][WARP_M / 16];
+  A::Held held[WARP_M / 16];
   u32 b[2][WARP_N / 16][A::DEPTH][4];
   auto load_fragments = [&](int stage, int slice) {
     const u8* from = shared + stage * STAGE_BYTES;
 #pragma unroll
-    for (int i = 0; i < WARP_M / 16; ++i) a[slice % 2][i].load(from, warp_row, i, slice);
+    for (int i = 0; i < WARP_M / 16; ++i) a[slice % 2][i].load(held[i], from, warp_row, i, slice);
 #pragma unroll
     for (int j = 0; j < WARP_N / 16 * A::DEPTH; ++j) {
       constexpr int EACH = WARP_WIDTH / 16;
@@ -147,5 +150,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(Matmul p, const T
   // Finish, in the pipeline's memory.
   copy_async_wait<0>();
   __syncthreads();
-  store_warp_tile(p, acc, shared, {tile.batch, tile.row + warp_row, tile.column + warp_column});
+  if (split.reduce(acc)) store_warp_tile(p, acc, shared, {tile.batch, tile.row + warp_row, tile.column + warp_column});
 }

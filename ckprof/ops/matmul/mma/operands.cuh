@@ -4,6 +4,7 @@
 //   fetch          copies one step into a stage, and clips it at the matrix's edges
 //   Stream         copies the steps that need no clipping, if STREAMS says that it can
 //   Fragment       16 rows of one slice in registers: `load` reads them, and `multiply` uses them
+//   Held           what `load` keeps of those rows from one slice to the next
 //   Factors        what a step's fp8 accumulators are multiplied by as they leave the tensor cores
 #pragma once
 #include "../description.cuh"
@@ -123,24 +124,25 @@ struct Unscaled {
 template <> struct Operand<Dense> : DenseTile<TILE_M, A_K_MAJOR, false> {
   static constexpr int DEPTH = 1;
   using Factors = Unscaled;
+  struct Held {};
 
   struct Fragment {
     u32 values[4];
 
-    DEVICE void load(const u8* tile, int first, int i, int slice) { load_fragment(values, tile, first, i, slice); }
+    DEVICE void load(Held&, const u8* tile, int first, int i, int slice) { load_fragment(values, tile, first, i, slice); }
     DEVICE void multiply(Accumulator (&acc)[4], const u32 (&b)[2]) const { mma<Input>(acc, values, b); }
   };
 };
 
-// A 2:4 operand arrives as whole slabs, and takes mma.sp.
-template <> struct Operand<Sparse> {
-  static constexpr int BYTES = TILE_M / 64 * sizeof(Slab), DEPTH = 2;
+// One tile of an operand that arrives as whole slabs.
+template <class Kind> struct SlabTile {
+  static constexpr int BYTES = TILE_M / 64 * sizeof(Kind);
   static constexpr bool STREAMS = false;
   using Factors = Unscaled;
 
-  DEVICE static void fetch(u8* to, const Compressed& from, int batch, int first, int, int first_k, int k) {
+  DEVICE static void fetch(u8* to, const Slabs<Kind>& from, int batch, int first, int, int first_k, int k) {
     if (first_k >= k) return;
-    const u8* source = from.at(batch, first, u32(first_k) / Slab::DEPTH).values;
+    const u8* source = reinterpret_cast<const u8*>(&from.at(batch, first, u32(first_k) / Kind::DEPTH));
 #pragma unroll
     for (int pass = 0; pass < ceil_div(BYTES, THREADS * 16); ++pass) {
       const int byte = (pass * THREADS + threadIdx.x) * 16;
@@ -149,14 +151,20 @@ template <> struct Operand<Sparse> {
   }
 
   struct Stream {
-    DEVICE Stream(const Compressed&, int, int, int) {}
+    DEVICE Stream(const Slabs<Kind>&, int, int, int) {}
     template <int PARTS> DEVICE void fetch(u32, int, bool) {}
   };
+};
+
+// A 2:4 operand takes mma.sp.
+template <> struct Operand<Sparse> : SlabTile<Slab> {
+  static constexpr int DEPTH = 2;
+  struct Held {};
 
   struct Fragment {
     u32 values[4], metadata;
 
-    DEVICE void load(const u8* tile, int first, int i, int slice) {
+    DEVICE void load(Held&, const u8* tile, int first, int i, int slice) {
       const int lane = threadIdx.x % 32, row = first + i * 16;
       const Slab& slab = reinterpret_cast<const Slab*>(tile)[row / 64];
       const int at = Slab::value_offset(row % 64 + lane % 16, slice * 32 + lane / 16 * 16);
@@ -182,6 +190,10 @@ template <> struct Operand<BlockScaled> : Operand<Dense> {
     DEVICE float applied(float sum, int fragment, int i) const { return sum * of_rows[2 * fragment + i / 2]; }
   };
 };
+
+#ifdef GROUP_SIZE
+#include "four_bit.cuh"
+#endif
 
 using A = Operand<A_FORMAT>;
 using B = DenseTile<WIDTH, B_K_MAJOR, true>;  // of each weight

@@ -32,7 +32,7 @@ class MatmulProblem(Problem):
     def tensors(self) -> Sequence[Tensor]:
         p = self.matmul
         factors = (p.b, p.a) if p.a.tensor.name == "b" else (p.a, p.b)
-        matrices = (matrix.tensor for matrix in (*factors, p.up, p.c, p.gate) if matrix)
+        matrices = (x for each in (*factors, p.up, p.c, p.gate) if each for x in each.tensors)
         vectors = (
             p.groups and p.groups.offsets,
             *(p.scales[1:] if p.scales else ()),
@@ -66,7 +66,7 @@ class MatmulProblem(Problem):
     @property
     def bytes(self) -> int:
         p = self.matmul
-        others = super().bytes - p.a.tensor.nbytes - p.b.tensor.nbytes * p.weights
+        others = super().bytes - p.a.nbytes - p.b.nbytes * p.weights
         if p.a.sparse and p.k:  # read as half of its values, and a bit for each element
             others += p.a.tensor.count // 8 - p.a.tensor.nbytes // 2
         return others + operand_bytes(p) if p.k else others
@@ -79,8 +79,8 @@ class MatmulProblem(Problem):
 
     @property
     def needs_exact_pass(self) -> bool:
-        dtype = self.matmul.dtype
-        return not dtype.is_integer and self.matmul.k > (0 if dtype.is_fp8 else 1024)
+        p = self.matmul
+        return not p.dtype.is_integer and p.k > (0 if p.dtype.is_fp8 or p.b.checkpoint else 1024)
 
     def _emulated_sizes(self, m: int, n: int, k: int, copies: int) -> dict[str, int] | None:
         """Returns smaller sizes, or None if the emulator can afford so many `copies` of these."""

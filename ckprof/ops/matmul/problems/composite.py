@@ -38,7 +38,8 @@ def _joined(of_gate: Chunk, of_up: Chunk) -> list[Expected]:
 
 def within_group(p: Matmul, sample: Sample, group: int, rows: slice) -> tuple[Matmul, Sample]:
     """Returns the plain GEMM and the data that give those rows of d."""
-    own = {name: x[group] for name, x in sample.inputs.items() if x.ndim == 3}
+    of_groups = (name for name in sample.inputs if name not in ("a", "scale_a", "offsets"))
+    own = {name: sample.inputs[name][group] for name in of_groups}
     own["a"] = sample.inputs["a"][rows]
     if p.scales:
         own["scale_a"] = sample.inputs["scale_a"][:, rows]

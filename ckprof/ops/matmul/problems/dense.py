@@ -126,6 +126,7 @@ class Gemm(StridedGemm):
 
     def _described(self) -> Matmul:
         a_scale, b_scale = self._deviations()
+        b = self._matrix("b", self.dtype, content=Content.WEIGHTS, scale=b_scale)
         out, activation = self._output_type, self._activation
         c = self._matrix("c", out, content=Content.ADDEND, scale=8.0 if out.is_integer else 1.0)
         bias = Tensor("bias", self._bias_type, (self.n,), content=Content.PARAMETERS)
@@ -135,7 +136,7 @@ class Gemm(StridedGemm):
             k=self.k if self.alpha else 0,
             batches=self.batch_count,
             a=self._matrix("a", self.dtype, scale=a_scale),
-            b=self._matrix("b", self.dtype, content=Content.WEIGHTS, scale=b_scale),
+            b=self._as_weights(b, "b"),
             c=c if self.beta else None,
             d=self._matrix("d", out, role=Role.OUTPUT, two_valued=activation.has_step),
             bias=bias if self.bias else None,

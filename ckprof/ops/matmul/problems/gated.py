@@ -1,6 +1,6 @@
 """Defines the problem of `gemm-gated`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
@@ -44,8 +44,8 @@ class GemmGated(StridedGemm):
             k=self.k,
             batches=1,
             a=self._matrix("a", self.dtype),
-            b=b._replace(tensor=replace(b.tensor, name="b_gate")),
-            up=b._replace(tensor=replace(b.tensor, name="b_up")),
+            b=self._as_weights(b, "b_gate"),
+            up=self._as_weights(b, "b_up"),
             d=self._matrix("d", self.dtype, role=Role.OUTPUT),
             activation=Activation(self.activation, fast_math=self.fast_math),
         )

@@ -7,6 +7,8 @@ constexpr int TILE = 64, DEPTH = 16, SIDE = 16, EACH = TILE / SIDE;
 struct Operand {
   const INPUT* data;
   i64 batch_stride, row_stride, column_stride;
+
+  DEVICE float at(i64 batch, int row, int column) const { return load_float(data + batch * batch_stride + row * row_stride + column * column_stride); }
 };
 
 // Of the rows of a, or of the columns of b.
@@ -18,16 +20,27 @@ struct Scales {
   DEVICE double at(int line, int term) const { return data ? data[line / lines * line_stride + term / 128 * block_stride] : 1; }
 };
 
-struct Numbers { double alpha, epilogue_error, sum_factor, underflow, slope, tanh_error, roundoff, smallest; };
+#ifdef PACKING
+#include "../four_bit/checkpoint.cuh"
+using Weights = Checkpoint;
+DEVICE bool is_k_major(const Checkpoint&) { return !Checkpoint::N_IS_LAST; }
+DEVICE float weight(const Checkpoint& b, i64, int term, int column) { return b.weight(0, column, term); }
+#else
+using Weights = Operand;
+DEVICE bool is_k_major(const Operand& b) { return b.row_stride == 1; }
+DEVICE float weight(const Operand& b, i64 batch, int term, int column) { return b.at(batch, term, column); }
+#endif
+
+struct Numbers { double alpha, epilogue_error, sum_factor, lost_weights, underflow, slope, tanh_error, roundoff, smallest; };
 
 // TILE lines of DEPTH terms. Neighbouring threads take neighbouring elements.
-DEVICE void stage(double (&to)[DEPTH][TILE + 1], const INPUT* from, i64 line_stride, i64 term_stride, const Scales& scales,
-                  int first_line, int first_term, int lines, int terms) {
+template <class ValueAt>
+DEVICE void stage(double (&to)[DEPTH][TILE + 1], bool k_major, ValueAt value_at, const Scales& scales, int first_line, int first_term, int lines, int terms) {
   for (int i = threadIdx.x; i < TILE * DEPTH; i += SIDE * SIDE) {
-    const int across = term_stride == 1 ? i / DEPTH : i % TILE, down = term_stride == 1 ? i % DEPTH : i / TILE;
+    const int across = k_major ? i / DEPTH : i % TILE, down = k_major ? i % DEPTH : i / TILE;
     const bool is_inside = across < lines - first_line && down < terms - first_term;
     const int line = is_inside ? first_line + across : 0, term = is_inside ? first_term + down : 0;
-    to[down][across] = is_inside ? load_float(from + line * line_stride + term * term_stride) * scales.at(line, term) : 0;
+    to[down][across] = is_inside ? value_at(line, term) * scales.at(line, term) : 0;
   }
 }
 
@@ -36,7 +49,7 @@ DEVICE double gelu(double x) {
   return 0.5 * x * (1 + tanh(0.7978845608 * x * (1 + 0.044715 * x * x)));
 }
 
-extern "C" __global__ void reference(const Operand a, const Operand b, const Scales of_a, const Scales of_b, const BIAS* bias,
+extern "C" __global__ void reference(const Operand a, const Weights b, const Scales of_a, const Scales of_b, const BIAS* bias,
                                      float* values, float* errors, float* unfused_errors, float* eager_errors, int m, int n, int k,
                                      int is_gelu, int is_relu, const Numbers p) {
   __shared__ double left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];
@@ -44,8 +57,8 @@ extern "C" __global__ void reference(const Operand a, const Operand b, const Sca
   const i64 batch = blockIdx.x / down / across, top = blockIdx.x % down * TILE, first = blockIdx.x / down % across * TILE;
   double sums[EACH][EACH] = {}, row_squares[EACH] = {}, column_squares[EACH] = {};
   for (int done = 0; done < k; done += DEPTH) {
-    stage(left, a.data + batch * a.batch_stride, a.row_stride, a.column_stride, of_a, top, done, m, k);
-    stage(right, b.data + batch * b.batch_stride, b.column_stride, b.row_stride, of_b, first, done, n, k);
+    stage(left, a.column_stride == 1, [&](int row, int term) { return a.at(batch, row, term); }, of_a, top, done, m, k);
+    stage(right, is_k_major(b), [&](int column, int term) { return weight(b, batch, term, column); }, of_b, first, done, n, k);
     __syncthreads();
     for (int term = 0; term < DEPTH; ++term) {
       for (int i = 0; i < EACH; ++i) {
@@ -63,9 +76,9 @@ extern "C" __global__ void reference(const Operand a, const Operand b, const Sca
     const i64 row = top + y + SIDE * i, column = first + x + SIDE * j, at = (batch * m + row) * n + column;
     if (row >= m || column >= n) continue;
     const double product = p.alpha * sums[i][j], added = bias ? load_float(bias + column) : 0, sum = product + added;
-    const double norms = sqrt(row_squares[i]) * sqrt(column_squares[j]) * fabs(p.alpha);
+    const double in_sum = sqrt(row_squares[i]) * (p.sum_factor * sqrt(column_squares[j]) + p.lost_weights) * fabs(p.alpha);
     const double underflow = p.underflow * (fabs(p.alpha) > 1 ? fabs(p.alpha) : 1);
-    double error = p.slope * (p.epilogue_error * (fabs(product) + fabs(added)) + p.sum_factor * norms + underflow);
+    double error = p.slope * (p.epilogue_error * (fabs(product) + fabs(added)) + in_sum + underflow);
     if (is_gelu) error += p.tanh_error * fabs(sum);
     values[at] = is_gelu ? gelu(sum) : is_relu && sum < 0 ? 0 : sum;
     errors[at] = error;

@@ -43,10 +43,12 @@ def _launch(p: Matmul, sample: Sample, group: int, rows: slice) -> KernelLaunch:
     """Returns the launch for one group. A GEMM with no groups counts as one group."""
     activation, top, part = p.activation, rows.start, replace(p, m=rows.stop - rows.start)
     types = {"input": p.dtype.cuda, "bias": (p.bias or p.d.tensor).dtype.cuda}
+    weights = p.b.checkpoint
     numbers = (
         np.float32(p.alpha),
         reference.epilogue_error(p),
         reference.sum_factor(p, sample.fill),
+        reference.lost_weights(p),
         reference.underflow_error(p),
         activation.slope,
         formula.error_share(activation.fast_math),
@@ -55,7 +57,7 @@ def _launch(p: Matmul, sample: Sample, group: int, rows: slice) -> KernelLaunch:
     )
     arguments = (
         view(p.a, top * p.a.tensor.strides[1]),
-        view(p.b, group * p.b.tensor.strides[0]),
+        weights.argument(group) if weights else view(p.b, group * p.b.tensor.strides[0]),
         *_scales(p, group, top),
         Pointer(p.bias.name if p.bias else None),
         Pointer(DeviceReference.VALUES, 4 * top * p.n),
@@ -63,7 +65,10 @@ def _launch(p: Matmul, sample: Sample, group: int, rows: slice) -> KernelLaunch:
         *(part.m, p.n, p.k, activation.name == "gelu", activation.name == "relu"),
         tuple(map(np.float64, numbers)),
     )
-    kernel = replace(Kernel.of(_SOURCE, "reference", **types), trusted=True)
+    kernel = replace(
+        Kernel.of(_SOURCE, "reference", **types | (weights.constants if weights else {})),
+        trusted=True,
+    )
     tiles = replace(part, groups=None).tiles(_TILE, _TILE)
     return KernelLaunch(kernel, (tiles,), (_THREADS,), arguments)
 
@@ -96,6 +101,8 @@ def _spot_checks(p: Matmul, sample: Sample, top: int) -> Iterator[Chunk]:
             "a": a[:, rows] if p.a.transposed else a[rows],
             "b": b[columns] if p.b.transposed else b[:, columns],
         }
+        if p.b.checkpoint:
+            inputs |= p.b.checkpoint.rows(given, first, first + _COLUMNS)
         if p.bias:
             inputs["bias"] = given["bias"][columns]
         if p.scale_mode in ("row", "block"):

@@ -16,15 +16,15 @@ from ckprof.core.tensor import Content, Role, Tensor
 from ckprof.core.values import Choice, Integer, Switch, types
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.description import Groups, Matmul, Matrix, Scales
-from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.problems.gated import GATES
+from ckprof.ops.matmul.problems.quantized import QuantizableGemm
 
 _MOST_GROUPS = 4096  # the kernel that cuts them into tiles takes quadratic time
 _EMULATED_GROUPS = 6
 
 
 @dataclass(frozen=True)
-class GroupedGemm(MatmulProblem):
+class GroupedGemm(QuantizableGemm):
     groups: int = option(128, Integer(1, _MOST_GROUPS), "Each has its own weights.", size=True)
     m: int = option(32768, Integer(), "Rows of a and d, in all groups.", size=True)
     n: int = option(1536, Integer(), "Columns of d.", size=True)
@@ -37,6 +37,7 @@ class GroupedGemm(MatmulProblem):
     scale: str | None = option(None, Choice(["block"]), "For e4m3, as gemm takes it; d is bf16.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.dtype.is_fp8 != bool(self.scale):
             raise UsageError("--dtype e4m3 and --scale block go together")
         if self.gated and self.scale:
@@ -63,7 +64,7 @@ class GroupedGemm(MatmulProblem):
     def matmul(self) -> Matmul:
         deviation = max(1 / math.sqrt(max(example(self.k), 1)), 1 / 16 if self.scale else 0)
         shape, out = (self.groups, self.n, self.k), DType.BF16 if self.scale else self.dtype
-        b = Tensor("b", self.dtype, shape, content=Content.WEIGHTS, scale=deviation)
+        b = Matrix(Tensor("b", self.dtype, shape, content=Content.WEIGHTS, scale=deviation), True)
         activation = self.activation if self.gated else "none"
         scales = Scales.of("block", self.m, self.n, self.k, (self.groups,))
         return Matmul(
@@ -72,8 +73,8 @@ class GroupedGemm(MatmulProblem):
             k=self.k,
             batches=1,
             a=Matrix(Tensor("a", self.dtype, (self.m, self.k))),
-            b=Matrix(replace(b, name="b_gate") if self.gated else b, transposed=True),
-            up=Matrix(replace(b, name="b_up"), transposed=True) if self.gated else None,
+            b=self._as_weights(b, "b_gate" if self.gated else "b"),
+            up=self._as_weights(b, "b_up") if self.gated else None,
             d=Matrix(Tensor("d", out, (self.m, self.n), Role.OUTPUT, partial=True)),
             activation=Activation(activation, fast_math=self.fast_math),
             scales=scales if self.scale else None,
@@ -81,11 +82,13 @@ class GroupedGemm(MatmulProblem):
         )
 
     def completed(self, inputs: dict[str, Array], kept: Collection[str], seed: int) -> None:
+        super().completed(inputs, kept, seed)
         if "offsets" not in kept:
             shuffled = np.random.default_rng(seed).permutation(self.sizes)
             inputs["offsets"] = np.cumsum(shuffled).astype(np.int32)
 
     def check_loaded(self, loaded: Mapping[str, Array]) -> None:
+        super().check_loaded(loaded)
         ends = loaded.get("offsets", np.zeros(1)).astype(np.int64)
         if (bad := np.flatnonzero((np.diff(ends, prepend=0) < 0) | (ends > self.m))).size:
             culprit = f"offsets[{bad[0]}] is {ends[bad[0]]}"

@@ -11,6 +11,7 @@ from ckprof.core.fills import Fill
 from ckprof.core.problem import STANDARD, Chunk, Expected, Sample
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.description import SCALE_BLOCK, Matmul, Matrix
+from ckprof.ops.matmul.four_bit.checkpoint import MXFP4
 from ckprof.ops.sparsity import patterns
 
 # The bounds of baselines, and never of instances:
@@ -23,7 +24,10 @@ def chunks(matmul: Matmul, sample: Sample) -> Iterator[Chunk]:
     p = matmul.with_d_row_major()
 
     def matrices(matrix: Matrix) -> Array:
-        stored = sample.inputs[matrix.tensor.name]
+        if matrix.checkpoint:
+            stored: Array = matrix.checkpoint.dequantized(sample.inputs, np, np.float64)
+        else:
+            stored = sample.inputs[matrix.tensor.name]
         return stored.swapaxes(-1, -2) if matrix.transposed else stored
 
     def spread(vector: Tensor) -> Array:
@@ -74,7 +78,7 @@ def chunks(matmul: Matmul, sample: Sample) -> Iterator[Chunk]:
             extras[EAGER] += 2 * rounding(x)
         scaled_norms = _norms(left, "mk,mk->m")[:, None] * np.abs(alpha) * slope
         error *= epilogue_error(p) * slope
-        error += scaled_norms * (factor * b_norms[batch])
+        error += scaled_norms * (factor * b_norms[batch] + lost_weights(p))
         if underflow := underflow_error(p):
             error += underflow * np.maximum(np.abs(alpha), 1) * slope
         if SHORT_SUMS in sample.bounds:
@@ -108,7 +112,8 @@ def _scales(p: Matmul, sample: Sample, lines: slice, *, of_b: bool) -> Array:
 
 
 def _factors(operand: Matrix, k_last: Array) -> Array:
-    return (patterns.prune_strips(k_last) if operand.sparse else k_last).astype(np.float64)
+    values = patterns.prune_strips(k_last) if operand.sparse else k_last
+    return values.astype(np.float64, copy=not operand.checkpoint)
 
 
 def _saturated(x: Array, d: Tensor) -> Array:
@@ -142,6 +147,17 @@ def underflow_error(p: Matmul) -> float:
     return (p.k + 2) * DType.FP32.smallest_subnormal if p.out_dtype is DType.FP32 else 0.0
 
 
+def lost_weights(p: Matmul) -> float:
+    """Returns the norm of what a column of 4-bit weights may lose to underflow in a's type.
+
+    MXFP4's scale may be lost whole where it is no more than `smallest`, and its values reach 6.
+    """
+    if not p.b.checkpoint:
+        return 0.0
+    smallest = max(p.dtype.smallest_subnormal / 2, 2.0**-127)
+    return math.sqrt(p.k) * smallest * (6 if p.b.checkpoint.packing == MXFP4 else 1)
+
+
 def sum_factor(p: Matmul, fill: Fill | None) -> float:
     """Returns a sum's error as a share of the product of its row's and its column's norms."""
     dtype = p.dtype
@@ -156,4 +172,6 @@ def sum_factor(p: Matmul, fill: Fill | None) -> float:
         factor += 2.0**-9
     if dtype.is_fp8:
         factor += 2.0**-8
+    if p.b.checkpoint and p.b.checkpoint.packing != MXFP4:  # each weight is rounded once
+        factor += dtype.roundoff * (1 + factor)
     return factor

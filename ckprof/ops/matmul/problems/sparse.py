@@ -25,7 +25,12 @@ class Spmm(Gemm):
 
     dtype: DType = option(DType.FP16, TYPES, "Of a and b.")
     bias: bool = option(False, Switch(), "Add a bias of length m.")
-    scale: str | None = None  # spmm has no such flag
+    scale: str | None = None  # spmm has none of these six flags
+    weights: str | None = None
+    packing: str | None = None
+    group_size: int | None = None
+    zero_point: bool = False
+    act_order: bool = False
     sparse_b: bool = option(False, Switch(), "b is the sparse operand, rather than a.")
     order: str = option("row", ORDER, "Of every matrix in memory.")
     order_a: str | None = option(None, ORDER, "Of a alone.")

@@ -7,16 +7,17 @@ from ckprof.core.dtypes import DType
 from ckprof.core.errors import UsageError
 from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.description import Matrix
-from ckprof.ops.matmul.problems.base import MatmulProblem
+from ckprof.ops.matmul.problems.quantized import QuantizableGemm
 
 
 @dataclass(frozen=True)
-class StridedGemm(MatmulProblem):
+class StridedGemm(QuantizableGemm):
     """Its fields are m, n, k, layout and those of `_leading`. With batches it has strides too."""
 
     _leading: ClassVar[dict[str, str]]  # by matrix, the field that holds its leading dimension
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name, leading in self._leading.items():
             ld, stride = self._strides(name)
             if ld is None and stride is None:
@@ -58,7 +59,8 @@ class StridedGemm(MatmulProblem):
         return Matrix(Tensor(name, dtype, (*batches, *shape), **traits), self._is_transposed(name))
 
     def row_stride_field(self, tensor: str) -> str | None:
-        return self._leading.get("b" if tensor in ("b_gate", "b_up") else tensor)
+        name = "b" if tensor in ("b_gate", "b_up") else tensor
+        return None if self.weights and name == "b" else self._leading.get(name)
 
     def reduced(self) -> Self:
         m, n, k = (getattr(self, size) for size in "mnk")

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ckprof.core.instance import Instance
 from ckprof.core.plan import KernelLaunch, Plan
 from ckprof.core.target import Target
+from ckprof.ops.matmul.instance import MatmulInstance
 from ckprof.ops.matmul.model import Tiling
 from ckprof.ops.matmul.problems.base import MatmulProblem
 
@@ -14,7 +14,7 @@ _TFLOPS_PER_SM = 0.35
 
 
 @dataclass(frozen=True)
-class Simt(Instance[MatmulProblem]):
+class Simt(MatmulInstance):
     family = "simt"
     name_format = "simt_{tile_m}x{tile_n}x{tile_k}_t{thread_m}x{thread_n}"
     tile_m: int
@@ -33,7 +33,7 @@ class Simt(Instance[MatmulProblem]):
         runs = (extent * self.tile_k // 4 for extent in (self.tile_m, self.tile_n))
         return 64 <= self.threads <= 256 and all(count % self.threads == 0 for count in runs)
 
-    def unsupported(self, problem: MatmulProblem, target: Target) -> str | None:
+    def misfit(self, problem: MatmulProblem, target: Target) -> str | None:
         halves = replace(self, tile_n=self.tile_n // 2, thread_n=self.thread_n // 2)
         if problem.matmul.up and not (halves.thread_n >= 4 and halves.is_legal):
             return "its tile cannot be halved between two weights"

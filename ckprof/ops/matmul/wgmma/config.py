@@ -9,6 +9,7 @@ from ckprof.core.plan import ceil_div, round_up
 from ckprof.core.symbols import larger, smaller
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul, slab_bytes
+from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.wgmma.schedulers import Split
 
 LINE = 128  # bytes in a row of shared memory
@@ -16,6 +17,7 @@ CLUSTERS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))
 MAX_ACCUMULATORS = 192  # registers a thread, which leaves 48 for the epilogue
 STORE_ROWS = 8 * 16  # each warp that multiplies stores 16 rows at a time
 
+_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
 _FLAG_BYTES = 80 << 10  # that a block could load in the time that stream-K's flag takes
 _TRAITS = {"stream_k": "streamk", "flip": "flip", "repack": "repack"}
 _NAME = re.compile(
@@ -25,7 +27,12 @@ _NAME = re.compile(
 
 
 def steps_of(p: Matmul) -> int:
-    return ceil_div(p.dtype.nbytes(p.k), LINE)
+    return ceil_div(p.k, slab.DEPTH) if p.a.checkpoint else ceil_div(p.dtype.nbytes(p.k), LINE)
+
+
+def share_of_sm(shared_bytes: int, blocks: int) -> int:
+    """Returns the shared memory of each of an SM's blocks, where one alone has `shared_bytes`."""
+    return (shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Config:
     flip: bool = False  # computes d^T = b^T a^T, so that tile_n, which can be short, is along m
     repack: bool = False  # takes what TMA cannot
     stream_k: bool = False  # splits the k of a last wave's tiles
+    resident: int = 1  # blocks on one SM
 
     @property
     def name(self) -> str:
@@ -57,13 +65,17 @@ class Config:
 
     @classmethod
     def named(cls, name: str) -> Self | None:
+        config = cls(**fields) if (fields := cls.fields_of(name)) else None
+        return config if config and config.is_legal and config.name == name else None
+
+    @classmethod
+    def fields_of(cls, name: str) -> dict[str, Any] | None:
         if not (found := _NAME.fullmatch(name)):
             return None
         fields: dict[str, Any] = {key: int(text or 1) for key, text in found.groupdict().items()}
         fields |= {trait: word in name for trait, word in _TRAITS.items()}
         schedule = "pingpong" if "pingpong" in name else "cooperative"
-        config = cls(schedule, two_pass="2pass" in name, **fields)
-        return config if config.is_legal and config.name == name else None
+        return fields | {"schedule": schedule, "two_pass": "2pass" in name}
 
     @property
     def is_legal(self) -> bool:
@@ -79,7 +91,7 @@ class Config:
             and self.accumulators <= MAX_ACCUMULATORS
             and (self.cluster_m, self.cluster_n) in CLUSTERS
             and self.stages >= 2
-            and received_warps * self.accumulators <= self.stages * (self.tile_m + self.tile_n)
+            and received_warps * self.accumulators * 128 <= self.stages * self.least_stage_bytes
             and splits.count(True) <= 1
             and not (self.two_pass and self.flip)
         )
@@ -88,7 +100,7 @@ class Config:
     def kind(self) -> tuple[Any, ...]:
         """Returns all of its parameters but its width and its stages."""
         ways = self.cluster_m, self.cluster_n, self.split_k, self.two_pass, self.stream_k
-        return self.schedule, self.tile_m, *ways, self.flip, self.repack
+        return self.schedule, self.tile_m, *ways, self.flip, self.repack, self.resident
 
     @property
     def is_pingpong(self) -> bool:
@@ -117,6 +129,10 @@ class Config:
         """Returns the number of tiles, where a whole cluster works on each."""
         return p.tiles(self.tile_m * self.cluster_m, self.tile_n * self.cluster_n)
 
+    @property
+    def least_stage_bytes(self) -> int:
+        return (self.tile_m + self.tile_n) * LINE
+
     def stage_bytes(self, p: Matmul) -> int:
         """Returns the bytes of one stage, with its two mbarriers and any block scales."""
         a_row_bytes = slab_bytes(p.dtype) // 64 if p.a.sparse else LINE
@@ -129,7 +145,8 @@ class Config:
     def store_room(self, p: Matmul, target: Target) -> int:
         """Returns how many columns of outputs fit into the shared memory that the stages leave."""
         dtype = DType.FP32 if self.two_pass else p.out_dtype
-        return (target.shared_bytes - self.pipeline_bytes(p)) // dtype.nbytes(STORE_ROWS)
+        spare = share_of_sm(target.shared_bytes, self.resident) - self.pipeline_bytes(p)
+        return spare // dtype.nbytes(STORE_ROWS)
 
     def first_pass_parts(self, p: Matmul, target: Target) -> int:
         if not self.two_pass:

@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from ckprof.core.dtypes import DType
-from ckprof.core.instance import Instance
 from ckprof.core.plan import Plan, ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import SCALE_BLOCK, Matmul, misalignment
+from ckprof.ops.matmul.instance import MatmulInstance
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.wgmma import model, two_pass
 from ckprof.ops.matmul.wgmma.config import MAX_ACCUMULATORS, Config, steps_of
@@ -16,13 +16,13 @@ from ckprof.ops.matmul.wgmma.repack import readable
 
 
 @dataclass(frozen=True)
-class Wgmma(Config, Instance[MatmulProblem]):
+class Wgmma(Config, MatmulInstance):
     family = "wgmma"
 
     def _matmul(self, problem: MatmulProblem) -> Matmul:
         return problem.flipped_matmul if self.flip else problem.matmul
 
-    def unsupported(self, problem: MatmulProblem, target: Target) -> str | None:
+    def misfit(self, problem: MatmulProblem, target: Target) -> str | None:
         p = self._matmul(problem)
         if not target.wgmma:
             return "wgmma needs sm_90a"

@@ -13,11 +13,13 @@ from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, Config, steps_of
 
 _SOURCE = Path(__file__).with_name("wgmma.cu")
 _FEW_ACCUMULATORS = 96  # with so many, a thread's own 168 registers will do
+_UNPACKED_REGISTERS = 32  # that 4-bit weights take of those
 _LONG_SUM = 96  # steps, beside which a block's start costs little
 
 
 def schedule_of(c: Config, p: Matmul, target: Target) -> schedulers.Schedule:
     tiles, steps, slots = c.tiles(p), steps_of(p), target.persistent_clusters(c.multicast_blocks)
+    slots *= 1 if target.emulated else c.resident
     if p.groups:
         # Persistent blocks drift apart over a long k, and then no longer share b in the L2.
         is_long = steps >= _LONG_SUM and not c.is_pingpong
@@ -41,33 +43,34 @@ def launch(c: Config, p: Matmul, target: Target, schedule: schedulers.Schedule) 
     buffers = 2 if room >= 2 * piece else 1
     shared_bytes = c.pipeline_bytes(p) + p.out_dtype.nbytes(STORE_ROWS * buffers * piece)
     warps_store = c.repack and not c.two_pass
-    is_light = (
-        c.accumulators <= _FEW_ACCUMULATORS and not p.dtype.is_fp8 and p.epilogue != "GENERAL"
-    )
-    threads = 288 if is_light else 384
+    few = _FEW_ACCUMULATORS - (_UNPACKED_REGISTERS if p.a.checkpoint else 0)
+    is_light = c.accumulators <= few and not p.dtype.is_fp8 and p.epilogue != "GENERAL"
+    threads = 288 if is_light or c.resident > 1 else 384
     kernel = p.kernel(
         _SOURCE,
         "gemm_wgmma",
         **{k: getattr(c, k) for k in ("tile_m", "tile_n", "cluster_m", "cluster_n", "stages")},
         pingpong=c.is_pingpong,
+        resident=c.resident,
         scheduler=schedule.scheduler,
         threads=threads,
         piece=piece,
         store_buffers=buffers,
         warps_store=warps_store,
     )
-    weights = (each for each in (p.b, p.up) if each)
+    weights = (each for each in (p.b, p.up)[: p.weights] if each)
     b = [x for w in weights for x in _operand_maps(w.tensor, w.transposed, width, c.cluster_m)]
     a: tuple[Argument, Argument]
-    if p.a.sparse:
-        a = p.compressed, b[0]  # where a map is not used, any will do
+    if p.slabs:
+        a = p.slabs, b[0]  # where a map is not used, any will do
     else:
         a = _operand_maps(p.a.tensor, not p.a.transposed, c.tile_m, c.cluster_n)
     d_box = (16, piece) if p.d.transposed else (piece, 16)
     d = b[0] if warps_store else _tensor_map(p.d.tensor, d_box)
     arguments = *a, *b, d, p.argument, _order(c, p), schedule.parameters
     grid = (schedule.clusters * c.cluster,)
-    tiles = c.tiles(as_plain(p, c.tile_m * c.cluster_m)) * c.cluster * c.first_pass_parts(p, target)
+    extent = c.tile_n * c.cluster_n if p.has_column_groups else c.tile_m * c.cluster_m
+    tiles = c.tiles(as_plain(p, extent)) * c.cluster * c.first_pass_parts(p, target)
     launch = KernelLaunch(kernel, grid, (threads,), arguments, shared_bytes, c.cluster, pdl=True)
     return replace(launch, tiles=tiles, shares_last_wave=c.stream_k)
 

@@ -21,6 +21,8 @@
 constexpr bool MOVES_REGISTERS = THREADS == 384;
 constexpr int PRODUCER = MOVES_REGISTERS ? 0 : 8, FIRST_CONSUMER = MOVES_REGISTERS ? 4 : 0;  // warps
 
+constexpr bool IS_GROUPED = Rows::END_ANYWHERE || Rows::COLUMNS_END_ANYWHERE;
+
 using ClusterOrder = TileOrder<TILE_M * CLUSTER_M, TILE_N * CLUSTER_N>;
 
 DEVICE Origin origin_of(const ClusterOrder& order, const Work& work) {
@@ -57,32 +59,39 @@ struct Stage {
   }
 
   DEVICE void multiply(SlabAccumulators& acc, int slab, int slice, bool accumulate) const {
-    fragment.multiply(acc, a, b + B::step_to(0, slice, A::SLICES), slab, slice, accumulate);
+    constexpr int IN_LINE = A::SLICES / A::LINES;
+    const u64 ahead = slice / IN_LINE * (WEIGHTS * B::BYTES / 16) + B::step_to(0, slice % IN_LINE, IN_LINE);
+    fragment.multiply(acc, a, b + ahead, slab, slice, accumulate);
   }
 };
 
-// Each stage's wgmmas stay in flight while the next one's are issued.
+// Each part's wgmmas stay in flight while the next one's are issued.
 template <class Epilogue>
 DEVICE void sum_in_place(Accumulators& acc, const Pipeline& pipeline, PipelineState& state, u32 steps, int warp,
                          Epilogue& epilogue) {
   // Registers that wgmmas in flight go on reading have to alternate between two sets. A narrow
   // tile's step is hardly longer than the loop's own instructions.
-  constexpr int UNROLL = A::USES_REGISTERS || TILE_N < 64 ? 2 : 1;
+  constexpr int UNROLL = A::PARTS == 1 && (A::USES_REGISTERS || TILE_N < 64) ? 2 : 1;
+  constexpr int IN_PART = A::SLICES * SLABS / A::PARTS;
   await_turn(warp);
   int previous = 0;
 #pragma unroll UNROLL
   for (u32 step = 0; step < steps; ++step) {
     Stage stage;
     stage.open(pipeline, state, warp);
-    wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < A::SLICES * SLABS; ++i) {
-      const int slab = i % SLABS, slice = i / SLABS;
-      stage.multiply(acc[slab], slab, slice, step || slice);
+    for (int part = 0; part < A::PARTS; ++part) {
+      stage.fragment.prepare(part);
+      wgmma_fence();
+#pragma unroll
+      for (int i = part * IN_PART; i < (part + 1) * IN_PART; ++i) {
+        const int slab = i % SLABS, slice = i / SLABS;
+        stage.multiply(acc[slab], slab, slice, step || slice);
+      }
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (step && !part) pipeline.release(previous);
     }
-    wgmma_commit();
-    wgmma_wait<1>();
-    if (step) pipeline.release(previous);
     previous = stage.index;
     epilogue.store_next();
   }
@@ -169,7 +178,7 @@ DEVICE void consume(const Matmul& p, const ClusterOrder& order, Scheduler schedu
       pass_over(pipeline, state, work.steps);
       continue;
     }
-    corner.row += warp % 4 * 16;
+    corner.row += warp % 4 * 16 * STACKED;
     const typename Epilogue::Prefetched prefetched(p, corner);
     sum_tile(acc, pipeline, state, work.steps, warp, epilogue);
     if (scheduler.reduce(acc, corner, p, pipeline, warp)) epilogue.finish_tile(acc, prefetched, corner);
@@ -200,10 +209,10 @@ DEVICE void produce(const Matmul& p, const ClusterOrder& order, Scheduler schedu
 template <class Scheduler> DEVICE void warm_l2(const Matmul& p, const ClusterOrder& order, Scheduler scheduler, int thread) {
   constexpr u32 STEPS = TILE_M + TILE_N > 256 ? 2 : 4;
   Work work;
-  if (Rows::END_ANYWHERE || !scheduler.next(work)) return;  // under PDL, the groups may not be cut yet
+  if (IS_GROUPED || !scheduler.next(work)) return;  // under PDL, the groups may not be cut yet
   const Origin tile = origin_of(order, work);
   A::warm(p.a, tile.batch, tile.row, p.m, work.first_step + u32(tile.column) / WIDTH % STEPS, p.k, thread);
-  B::warm(p.b[0], tile.batch, tile.column, p.n, work.first_step + u32(tile.row) / TILE_M % STEPS, p.k, 255 - thread);
+  B::warm(p.b[0], tile.batch, tile.column, p.n, work.first_step * A::LINES + u32(tile.row) / TILE_M % STEPS, p.k, 255 - thread);
 }
 
 template <class Scheduler, class Epilogue>
@@ -223,7 +232,7 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), consumer = warp - FIRST_CONSUMER;
   const bool is_consumer = u32(consumer) < 8;
   constexpr bool NEEDS_ALL = SLABS * TILE_N > 256;
-  constexpr bool FETCHES_SIMPLY = Scheduler::ONLY_WHOLE_TILES && WEIGHTS == 1 && !Rows::END_ANYWHERE && !A::SIDE_LANES;
+  constexpr bool FETCHES_SIMPLY = Scheduler::ONLY_WHOLE_TILES && WEIGHTS == 1 && !IS_GROUPED && !A::SIDE_LANES;
   constexpr int PRODUCER_REGISTERS = FETCHES_SIMPLY || NEEDS_ALL ? 24 : 40;
 
   if (warp == PRODUCER && elect_one()) {

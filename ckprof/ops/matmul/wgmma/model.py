@@ -7,7 +7,7 @@ to timings on Hopper.
 from ckprof.core.plan import ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import GPC_BLOCKS, Matmul
-from ckprof.ops.matmul.model import as_plain, operand_bytes
+from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
 from ckprof.ops.matmul.wgmma.config import LINE, Config, steps_of
 
 _START = 2.6
@@ -32,7 +32,6 @@ _GATHER_RATE = 35e3
 _FLAG = 1.8
 _HANDOVER_RATE = 67e3
 _SECOND_PASS = 2.9
-_BLEND = 6.1
 
 
 def microseconds(c: Config, p: Matmul, target: Target) -> float:
@@ -62,10 +61,10 @@ def microseconds(c: Config, p: Matmul, target: Target) -> float:
     loaded, requested = (a + b) / _INTO_A_BLOCK, a / c.cluster_n + b / c.cluster_m
     from_l2 = requested / _FROM_L2_IN_CLUSTERS if c.cluster > 1 else _merged(c, p, a, b)
     from_l2 *= c.cluster / target.multiprocessors  # for each cluster that is running
-    alone = _slowest(multiply, _LEAST_STEP, _LATENCY / (c.stages - 1), loaded)
-    busy = full_waves * each * _slowest(alone, slots * from_l2)
+    alone = slowest(multiply, _LEAST_STEP, _LATENCY / (c.stages - 1), loaded)
+    busy = full_waves * each * slowest(alone, slots * from_l2)
     if last_wave:
-        busy += last_steps * _slowest(alone, last_wave * from_l2)
+        busy += last_steps * slowest(alone, last_wave * from_l2)
 
     store = p.out_dtype.nbytes(c.tile_m * c.tile_n) / _STORE
     store *= _FLIPPED_STORE if p.d.transposed else 1
@@ -74,7 +73,7 @@ def microseconds(c: Config, p: Matmul, target: Target) -> float:
     energy = _POWER * multiply + _POWER_OF_SLAB * c.tile_m / 64
     energy += (a + b) / _POWER_OF_LOADS + requested / _POWER_OF_L2
     power = energy * steps * tiles * c.multicast_blocks / target.multiprocessors
-    return (fixed + store + _slowest(busy, memory, power)) * _for_stages(c, p, target, later_waves)
+    return (fixed + store + slowest(busy, memory, power)) * _for_stages(c, p, target, later_waves)
 
 
 def _loads(c: Config, p: Matmul) -> tuple[float, float]:
@@ -100,8 +99,3 @@ def _for_stages(c: Config, p: Matmul, target: Target, later_waves: int) -> float
     if spare >= 4096:
         return 1.015
     return 1.015 if later_waves and c.store_room(p, target) < 128 and steps_of(p) < 32 else 1
-
-
-def _slowest(*times: float) -> float:
-    """Returns a little more than the longest time, because no two limits overlap fully."""
-    return float(sum(time**_BLEND for time in times) ** (1 / _BLEND))

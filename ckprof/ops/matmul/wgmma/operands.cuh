@@ -2,12 +2,13 @@
 //
 //   Source              the kernel's parameter that says where a is
 //   BYTES, SLICES       what it takes of a stage, and the number of wgmmas along a stage's k
+//   LINES, PARTS        a stage's depth in lines of b; and the groups in which its wgmmas are issued
 //   STEPS_IN_128        the stages that hold 128 terms of 8-bit elements
 //   USES_REGISTERS      whether a wgmma in flight goes on reading registers beside its accumulators
 //   prefetch, warm      calls that start the first loads early
 //   bytes, fetch        for the producer thread: the bytes of a step, and the copies that bring them
 //   descriptor          for a consumer warp: the descriptor of its rows in the first stage
-//   Fragment            what a consumer warp holds of one stage: `load` reads it, and `multiply` uses it
+//   Fragment            what a consumer warp holds of one stage: `load` reads it, `prepare` readies a part, and `multiply` uses it
 //   SideData            what a second producer warp adds to each stage, if SIDE_LANES of it are needed
 //   SideFetcher         that warp's copies for one tile
 //   Factors             what a partial sum is multiplied by as it leaves the tensor cores
@@ -35,7 +36,7 @@ struct NoSideData {
 
 template <> struct Operand<Dense> : TmaTile<TILE_M, A_K_MAJOR, CLUSTER_N, Rows::END_ANYWHERE>, NoSideData {
   using Source = TensorMap;
-  static constexpr int SLICES = 4, STEPS_IN_128 = 1;
+  static constexpr int SLICES = 4, LINES = 1, PARTS = 1, STEPS_IN_128 = 1;
   static constexpr bool USES_REGISTERS = false;
 
   DEVICE Operand(const TensorMap& whole, const TensorMap& edge, int batch, int first, int size)
@@ -43,37 +44,45 @@ template <> struct Operand<Dense> : TmaTile<TILE_M, A_K_MAJOR, CLUSTER_N, Rows::
 
   struct Fragment {
     DEVICE void load(const u8*, int) {}
+    DEVICE void prepare(int) {}
     DEVICE void multiply(SlabAccumulators& acc, u64 a, u64 b, int slab, int slice, bool accumulate) const {
       wgmma<Input, A_K_MAJOR, B_K_MAJOR, false>(acc, a + step_to(slab, slice, SLICES), b, 0, accumulate);
     }
   };
 };
 
-// A 2:4 operand arrives as whole slabs, each with its metadata.
-template <> struct Operand<Sparse> : NoSideData {
-  using Source = Compressed;
-  static constexpr int BYTES = TILE_M / 64 * sizeof(Slab), SLICES = 2, STEPS_IN_128 = 2;
-  static constexpr bool USES_REGISTERS = true;
+// One tile of an operand that arrives as whole slabs.
+template <class Kind> struct SlabTile : NoSideData {
+  using Source = Slabs<Kind>;
+  static constexpr int BYTES = TILE_M / 64 * sizeof(Kind);
 
-  const Compressed& from;
+  const Source& from;
   const Multicast multicast;
   const int batch, first;
 
-  DEVICE Operand(const Compressed& from, const TensorMap&, int batch, int first, int)
+  DEVICE SlabTile(const Source& from, const TensorMap&, int batch, int first, int)
       : from(from), multicast(multicast_of_a()), batch(batch), first(first) {}
 
-  DEVICE static void prefetch(const Compressed&) {}
-  template <class... Any> DEVICE static void warm(const Any&...) {}
+  DEVICE static void prefetch(const Source&) {}
 
   DEVICE int bytes() const { return BYTES; }
 
   DEVICE void fetch(u32 to, u32 step, u32 full) const {
     constexpr int SHARE = BYTES / CLUSTER_N;
     const int share = multicast.place * SHARE;
-    const u8* source = from.at(batch, first, step).values + share;
+    const u8* source = reinterpret_cast<const u8*>(&from.at(batch, first, step)) + share;
     if constexpr (CLUSTER_N > 1) tma_multicast(to + share, source, SHARE, full, multicast.ranks);
     else tma_load(to, source, SHARE, full);
   }
+};
+
+// A 2:4 operand has its metadata in each slab.
+template <> struct Operand<Sparse> : SlabTile<Slab> {
+  using SlabTile::SlabTile;
+  static constexpr int SLICES = 2, LINES = 1, PARTS = 1, STEPS_IN_128 = 2;
+  static constexpr bool USES_REGISTERS = true;
+
+  template <class... Any> DEVICE static void warm(const Any&...) {}
 
   // It is like a dense operand's, with rows of 64 bytes and their swizzle.
   DEVICE static u64 descriptor(u32 tile) { return (tile & 0x3ffff) / 16 | 1 << 16 | 32ull << 32 | 2ull << 62; }
@@ -88,6 +97,7 @@ template <> struct Operand<Sparse> : NoSideData {
         metadata[slab][slice] = reinterpret_cast<const Slab*>(rows)[slab].lane_metadata(warp % 4 * 16, slice);
       }
     }
+    DEVICE void prepare(int) {}
     template <class T = Input>
     DEVICE void multiply(SlabAccumulators& acc, u64 a, u64 b, int slab, int slice, bool accumulate) const {
       wgmma<T, A_K_MAJOR, B_K_MAJOR, true>(acc, a + (slab * sizeof(Slab) + slice * 32) / 16, b, metadata[slab][slice], accumulate);
@@ -133,5 +143,9 @@ template <> struct Operand<BlockScaled> : Operand<Dense> {
   };
 };
 
+#ifdef GROUP_SIZE
+#include "four_bit.cuh"
+#endif
+
 using A = Operand<A_FORMAT>;
-using B = TmaTile<WIDTH, B_K_MAJOR, CLUSTER_M>;  // of each weight
+using B = TmaTile<WIDTH, B_K_MAJOR, CLUSTER_M, Rows::COLUMNS_END_ANYWHERE>;  // one line of one weight

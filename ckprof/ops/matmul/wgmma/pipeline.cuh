@@ -4,7 +4,7 @@
 
 constexpr int B_OFFSET = ceil_div(A::BYTES, 1024) * 1024;
 
-using StageBuffers = u8[STAGES][B_OFFSET + WEIGHTS * B::BYTES];
+using StageBuffers = u8[STAGES][B_OFFSET + A::LINES * WEIGHTS * B::BYTES];
 struct Barriers { u64 full[STAGES], empty[STAGES], gathered; };
 
 // A place in the pipeline, and the parity of the laps before it.
@@ -67,16 +67,16 @@ struct OperandFetcher {
         b{weight(p, tile, from, 0), weight(p, tile, from, 1)} {}
 
   DEVICE static B weight(const Matmul& p, Origin tile, const Sources& from, int i) {
-    return {from.b[i].whole, from.b[i].edge, multicast_of_b(), p.b[0].batch_stride ? tile.batch : 0, tile.column, p.n};
+    return {from.b[i].whole, from.b[i].edge, multicast_of_b(), p.b[0].batch_stride ? tile.batch : 0, tile.column, Rows::end_of_columns(tile, p.n)};
   }
 
   DEVICE void fetch(const Pipeline& pipeline, PipelineState state, u32 step) const {
     const u32 stage = address_of(pipeline.stages[state.stage]), full = pipeline.full(state.stage);
     pipeline.await_empty(state);
-    mbarrier_arrive_expecting(full, a.bytes() + WEIGHTS * b[0].bytes());
+    mbarrier_arrive_expecting(full, a.bytes() + A::LINES * WEIGHTS * b[0].bytes());
     a.fetch(stage, step, full);
 #pragma unroll
-    for (int i = 0; i < WEIGHTS; ++i) b[i].fetch(stage + B_OFFSET + i * B::BYTES, step, full);
+    for (int i = 0; i < A::LINES * WEIGHTS; ++i) b[i % WEIGHTS].fetch(stage + B_OFFSET + i * B::BYTES, step * A::LINES + i / WEIGHTS, full);
   }
 };
 

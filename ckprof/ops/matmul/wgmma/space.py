@@ -1,12 +1,9 @@
-"""Generates the instances of `wgmma.cu` that are worth a try, and picks some for a problem."""
+"""Generates the instances of `wgmma.cu` that are worth a try."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ckprof.core.instance import Instance
-from ckprof.core.target import Target
-from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.wgmma.config import CLUSTERS, LINE
 from ckprof.ops.matmul.wgmma.instance import Wgmma
 
@@ -19,7 +16,6 @@ _WAYS: tuple[dict[str, Any], ...] = (
     *({"split_k": parts} for parts in (2, 3, 4, 6, 8)),
     {"two_pass": True},
 )
-_BEST, _WITH_FEWER_STAGES = 300, 100  # offered, beside the best of each kind
 
 
 def _instances() -> Iterator[Wgmma]:
@@ -41,39 +37,6 @@ def _instances() -> Iterator[Wgmma]:
                     for repack in (False, True) if repacks else (False,):
                         made = (make(stages=s, flip=flip, repack=repack) for s in (most, most - 1))
                         yield from (each for each in made if each.split_k == 1 or each.is_legal)
-
-
-def fitting(
-    instances: Sequence[Instance[MatmulProblem]], problem: MatmulProblem, target: Target
-) -> list[Instance[MatmulProblem]]:
-    """Returns the best by their estimates, and the best of each kind in case those misjudge it."""
-    estimates: dict[Instance[MatmulProblem], float] = {}
-    depths: dict[tuple[Any, ...], list[Wgmma]] = {}
-    refused: dict[str, Wgmma] = {}  # one for each reason
-    for instance in instances:
-        if isinstance(instance, Wgmma):
-            depths.setdefault((instance.tile_n, *instance.kind), []).append(instance)
-        else:
-            estimates[instance] = instance.estimate(problem, target) or 0
-    kept = list(estimates)
-    able = []
-    for alike in depths.values():
-        if reason := alike[0].unsupported(problem, target):
-            refused.setdefault(reason, alike[0])
-            alike = [each for each in alike[1:2] if not each.unsupported(problem, target)]
-        if alike:
-            able.append(alike)
-    useful = [alike for alike in able if alike[0].is_useful(problem, target)] or able
-    estimates |= {alike[0]: alike[0].estimate(problem, target) for alike in useful}
-    kinds = set()
-    for place, (deepest, *others) in enumerate(sorted(useful, key=lambda x: estimates[x[0]])):
-        if place < _BEST or deepest.kind not in kinds:
-            kept.append(deepest)
-            kinds.add(deepest.kind)
-        if place < _WITH_FEWER_STAGES and others:
-            estimates[others[0]] = others[0].estimate(problem, target)
-            kept.append(others[0])
-    return [*sorted(kept, key=estimates.__getitem__), *refused.values()]
 
 
 INSTANCES = tuple(_instances())

@@ -7,7 +7,8 @@
 #include "../epilogue.cuh"
 #include "operands.cuh"
 
-constexpr int PIECES = ceil_div(WIDTH, PIECE) * SLABS;
+constexpr int D_SLABS = SLABS / STACKED;
+constexpr int PIECES = ceil_div(WIDTH, PIECE) * D_SLABS;
 constexpr int OUTPUTS = PIECE / 2;  // of a piece, for one lane
 
 // All blocks of the cooperative schedule end their tiles together, and would wait for the L2 to
@@ -40,15 +41,15 @@ DEVICE void stage_outputs(u8* buffer, const Packed<Output, OUTPUTS>& outputs) {
   }
 }
 
-// In runs of RUN elements, as far as the row `end`.
-template <int RUN> DEVICE void copy_out(const Matmul& p, u8* buffer, Origin corner, int end) {
+// In runs of RUN elements, as far as the end of d or of the group.
+template <int RUN> DEVICE void copy_out(const Matmul& p, u8* buffer, Origin corner) {
   constexpr int LENGTH = D_TRANSPOSED ? 16 : PIECE;
 #pragma unroll 4
   for (int pass = 0; pass < PIECE / 2 / RUN; ++pass) {
     const int i = (pass * 32 + threadIdx.x % 32) * RUN, line = i / LENGTH, along = i % LENGTH;
     const int row = D_TRANSPOSED ? along : line, column = D_TRANSPOSED ? line : along;
     const Origin at = {corner.batch, corner.row + row, corner.column + column};
-    if (at.row < end && at.column < p.n) store(place_in_d(p, at), load<RUN>(staged(buffer, row, column)));
+    if (at.row < Rows::end(corner, p.rows_of_d()) && at.column < Rows::end_of_columns(corner, p.n)) store(place_in_d(p, at), load<RUN>(staged(buffer, row, column)));
   }
 }
 
@@ -120,9 +121,9 @@ template <bool DEFERS> struct StoreEpilogue {
   DEVICE StoreEpilogue(const Matmul& p, const TensorMap& d, Buffers& buffers) : p(p), d(d), buffers(buffers) {}
 
   // The last two pieces of a slab may overlap.
-  DEVICE static int first_column(int piece) { return min(piece / SLABS * PIECE, WIDTH - PIECE); }
+  DEVICE static int first_column(int piece) { return min(piece / D_SLABS * PIECE, WIDTH - PIECE); }
   DEVICE Origin corner_of(int piece) const {
-    return {Rows::batch(corner), corner.row + piece % SLABS * 64, corner.column + first_column(piece)};
+    return {Rows::batch(corner), corner.row / STACKED + piece % D_SLABS * 64, corner.column + first_column(piece), corner.end};
   }
 
   // Finishes this warp's rows, which start at `first`.
@@ -133,14 +134,14 @@ template <bool DEFERS> struct StoreEpilogue {
     float column_factors[OUTPUTS / 4][2];
 #pragma unroll
     for (int piece = 0; piece < PIECES; ++piece) {
-      const int slab = piece % SLABS;
+      const int slab = piece % D_SLABS;
       const Origin at = corner_of(piece);
       if (EPILOGUE_CLASS != EpilogueClass::PLAIN && !slab) fetched.bias.widen(bias, first_column(piece));
       Accumulator x[OUTPUTS];
 #pragma unroll
       for (int i = 0; i < OUTPUTS; ++i) {
-        const Accumulator* sum = &acc[slab][first_column(piece) / 2 + i];
-        x[i] = joined([&](int weight) { return sum[weight * WIDTH / 2]; });
+        const int column = first_column(piece) / 2;
+        x[i] = joined([&](int weight) { return STACKED == 2 ? acc[weight % SLABS][column + i] : acc[slab][column + weight * WIDTH / 2 + i]; });
         if (!slab && i % 4 < 2) column_factors[i / 4][i % 4] = fetched.factors.of_column(first_column(piece), i);
       }
       held[piece] = finish(
@@ -181,9 +182,9 @@ template <bool DEFERS> struct StoreEpilogue {
     __syncwarp();
     const int3 box = {D_TRANSPOSED ? at.row : at.column, D_TRANSPOSED ? at.column : at.row, at.batch};
     if constexpr (WARPS_STORE) {
-      copy_out<1>(p, buffers[buffer], at, p.m);
-    } else if (Rows::END_ANYWHERE && at.row + 16 > corner.end) {
-      copy_out<16 / sizeof(Output)>(p, buffers[buffer], at, corner.end);
+      copy_out<1>(p, buffers[buffer], at);
+    } else if ((Rows::END_ANYWHERE && at.row + 16 > at.end) || (Rows::COLUMNS_END_ANYWHERE && at.column + PIECE > at.end)) {
+      copy_out<16 / sizeof(Output)>(p, buffers[buffer], at);
       tma_store_wait<0>();  // the wait above counts stores, and this was none
     } else {
       tma_store(d, box, address_of(buffers[buffer]));

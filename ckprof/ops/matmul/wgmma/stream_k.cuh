@@ -5,28 +5,10 @@
 // one even cut through all the steps, that keeps the clusters at the same k, sharing operands in the L2.
 //
 // The parts meet in a workspace, warp by warp. Whoever arrives last adds them in a fixed order, so
-// every run gives the same bits, and no block ever waits for another that may not be running.
+// every run gives the same bits.
 #pragma once
+#include "../arrivals.cuh"
 #include "schedulers.cuh"
-
-// Counts the parts that have arrived. A word without the mark counts as zero, so the workspace needs
-// no clearing, and the last to arrive leaves zero for the next launch.
-struct Arrivals {
-  static constexpr u64 MARK = 0xff9c5a3dff8b7100;  // two signalling NaNs, which no float sum is
-  u64 word;
-
-  // For one lane. It counts this part only if that makes it the last.
-  DEVICE bool are_the_others_in(u32 parts) { return compare_and_swap(&word, MARK + parts - 1, MARK) == MARK + parts - 1; }
-
-  DEVICE bool arrive_is_last(u32 parts) {
-    for (u64 seen = MARK;;) {
-      const u32 count = (seen - MARK < parts ? seen - MARK : 0) + 1;
-      const u64 found = compare_and_swap(&word, seen, count == parts ? MARK : MARK + count);
-      if (found == seen) return count == parts;
-      seen = found;
-    }
-  }
-};
 
 struct StreamK {
   static constexpr bool ONLY_WHOLE_TILES = false;
@@ -71,12 +53,6 @@ struct StreamK {
     const u32 place = (tile * CLUSTER + blockIdx.x % CLUSTER) * TILE_WARPS + warp % TILE_WARPS;
     PartialSums* partials = given.partials + place * parts;
     Arrivals& arrivals = given.arrivals[place];
-    auto for_the_warp = [](auto ask) {
-      __syncwarp();
-      const bool answer = __any_sync(ALL_LANES, threadIdx.x % 32 == 0 && ask());
-      __syncwarp();
-      return answer;
-    };
     // The first two parts may add the others to their registers, as addition commutes.
     const bool keeps_sums = part < 2;
     if (!keeps_sums || part == given.owners || !for_the_warp([&] { return arrivals.are_the_others_in(parts); })) {

@@ -11,7 +11,7 @@
 #define IN_CLUSTERS
 #endif
 
-extern "C" __global__ void IN_CLUSTERS __launch_bounds__(THREADS, 1)
+extern "C" __global__ void IN_CLUSTERS __launch_bounds__(THREADS, RESIDENT)
 gemm_wgmma(const __grid_constant__ A::Source a, const __grid_constant__ TensorMap a_edge,
            const __grid_constant__ TensorMap b, const __grid_constant__ TensorMap b_edge,
 #if WEIGHTS == 2

@@ -1,0 +1,98 @@
+"""Tuned int4 layers beside Humming and `_weight_int4pack_mm`, by PyTorch's graphs and events.
+
+    pip install --no-deps humming-kernels==0.1.19
+    ckprof sweep configs/four-bit.yaml --out four-bit.jsonl
+    python -m benchmarks.four_bit four-bit.jsonl
+
+Each library goes round enough copies of the weights that none is in the L2 at its next turn.
+"""
+
+import random
+import statistics
+import sys
+import time
+from collections import defaultdict
+from functools import partial
+
+import torch
+from humming.layer import HummingLayer
+
+import ckprof
+
+GROUP, ROTATED_BYTES, ROUNDS = 128, 120e6, 7
+RANGES = {16: "1 to 16", 256: "17 to 256", sys.maxsize: "over 256"}
+MOST_FOR_PYTORCH = 64  # rows, past which its kernel is many times slower than the others
+
+normal = partial(torch.randn, dtype=torch.bfloat16, device="cuda")
+words = partial(torch.randint, -(2**31), 2**31, dtype=torch.int32, device="cuda")
+
+
+def humming(n, k):
+    config = {"dtype": "uint4", "group_size": GROUP, "has_zero_point": True}
+    layer = HummingLayer(n, k, config, torch_dtype=torch.bfloat16).cuda()
+    layer.load_from_unquantized(normal(n, k))
+    layer.transform()
+    return partial(layer, use_pdl=False)
+
+
+def int4pack(n, k):
+    packed = torch._convert_weight_to_int4pack(words((n, k // 8)).view(torch.uint8), 8)
+    scales = normal(k // GROUP, n, 2)
+    return lambda x: torch._weight_int4pack_mm(x, packed, GROUP, scales)
+
+
+def bound(tuned, n, k):
+    scales, zeros = normal(n, k // GROUP), words((n // 8, k // GROUP))
+    return tuned.bind(b=words((n, k // 8)), scale_b=scales, zero_b=zeros)
+
+
+def race(layers, x):
+    """Returns each library's median microseconds a launch. They take turns in shuffled order."""
+    graphs, times = {}, defaultdict(list)
+    for name, copies in layers.items():
+        calls = copies * -(-12 // len(copies))
+        for layer in copies:
+            layer(x)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            for layer in calls:
+                layer(x)
+        graphs[name] = graph, len(calls)
+    for _ in range(1 + ROUNDS):
+        for name, (graph, launches) in random.sample([*graphs.items()], len(graphs)):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            time.sleep(0.005)
+            torch.cuda._sleep(1_500_000)  # which hides the host's time
+            start.record()
+            graph.replay()
+            end.record()
+            end.synchronize()
+            times[name].append(1e3 * start.elapsed_time(end) / launches)
+    return {name: statistics.median(each[1:]) for name, each in times.items()}
+
+
+@torch.no_grad()
+def main(path):
+    by_layer, gains = defaultdict(list), defaultdict(list)
+    for record in ckprof.read_records(path):
+        if record.op == "gemm":
+            by_layer[record.problem["n"], record.problem["k"]].append(record)
+    for (n, k), records in by_layer.items():
+        tuned, copies = ckprof.autotune("gemm", results=records), 2 + int(2 * ROTATED_BYTES / n / k)
+        makers = {"ckprof": partial(bound, tuned), "humming": humming, "int4pack": int4pack}
+        layers = {name: [make(n, k) for _ in range(copies)] for name, make in makers.items()}
+        for record in records:
+            m = record.problem["m"]
+            rivals = {x: layers[x] for x in layers if x != "int4pack" or m <= MOST_FOR_PYTORCH}
+            times = race(rivals, normal(m, k))
+            gain = min(us for name, us in times.items() if name != "ckprof") / times["ckprof"]
+            gains[min(end for end in RANGES if m <= end)].append(gain)
+            shown = ", ".join(f"{name} {us:.1f}" for name, us in times.items())
+            print(f"{m}x{n}x{k}: {shown} us; {gain:.2f}x; its record has {record.best.time_us:.1f}")
+    for end, each in sorted(gains.items()):
+        print(
+            f"m {RANGES[end]}: mean {statistics.geometric_mean(each):.2f}x, least {min(each):.2f}x"
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

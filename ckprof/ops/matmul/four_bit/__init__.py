@@ -1,0 +1,1 @@
+"""Holds what both families of kernels share of 4-bit weights: their formats, and the repacking."""

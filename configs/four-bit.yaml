@@ -1,0 +1,20 @@
+# 4-bit weights. Each dense layer has one seeded, log-uniform m from each of 1 to 16, 17 to 256 and 257 to 4096.
+# `python -m benchmarks.four_bit RECORDS.jsonl` times their winners beside other libraries' 4-bit kernels.
+name: four-bit
+defaults: {op: gemm, dtype: bf16, weights: int4}
+cases:
+  - {name: Llama-3-8B qkv, zero_point: true, n: 6144, k: 4096, m: [9, 35, 3555]}
+  - {name: Llama-3-8B output, zero_point: true, n: 4096, k: 4096, m: [11, 18, 3622]}
+  - {name: Llama-3-8B gate and up, zero_point: true, n: 28672, k: 4096, m: [7, 20, 599]}
+  - {name: Llama-3-8B down, zero_point: true, n: 4096, k: 14336, m: [11, 24, 268]}
+  - {name: Qwen3-32B qkv, zero_point: true, n: 10240, k: 5120, m: [3, 204, 1300]}
+  - {name: Qwen3-32B output, zero_point: true, n: 5120, k: 8192, m: [13, 40, 358]}
+  - {name: Qwen3-32B gate and up, zero_point: true, n: 51200, k: 5120, m: [1, 159, 2279]}
+  - {name: Qwen3-32B down, zero_point: true, n: 5120, k: 25600, m: [12, 26, 1133]}
+  - name: gpt-oss-20b experts  # at 1, 8 and 64 tokens, each of which goes to four
+    op: grouped-gemm
+    weights: mxfp4
+    groups: 32
+    m: [4, 32, 256]
+    n: [5760, 2880]
+    k: 2880
