@@ -98,6 +98,18 @@ def test_ways_to_share_the_work(profile, instance):
     assert not record.failures and (record.tested or "wgmma needs" in record.instances[0].reason)
 
 
+@pytest.mark.parametrize("packing", ["awq", "gptq", "compressed-tensors"])
+def test_any_rows_of_a_checkpoint_are_those_of_the_whole(packing):
+    flags = {"n": 24, "k": 32, "weights": "int4", "packing": packing, "group_size": 32}
+    whole, part = (
+        ops.built_in("gemm").problem.of(**flags | {"n": n}).matmul.b.checkpoint for n in (24, 8)
+    )
+    drawn = np.random.default_rng(0).integers
+    inputs = {x.name: drawn(1 << 10, size=x.shape).astype(x.dtype.numpy) for x in whole.tensors}
+    rows = part.dequantized(whole.rows(inputs, 8, 16), np, np.float64)
+    assert np.array_equal(rows, whole.dequantized(inputs, np, np.float64)[8:16])
+
+
 def test_odd_sizes_and_strides(profile):
     flags = {"lda": 137, "beta": 0.5, "instance": MMA.replace("v16", "v2")}
     passes(profile("gemm", m=5, n=13, k=128, **INT4, **flags))

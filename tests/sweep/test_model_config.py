@@ -117,8 +117,8 @@ def test_deepseek_has_latent_attention_experts_and_block_scales(layers):
 
 
 def test_other_quantization_is_refused_unless_a_type_is_given(layers):
-    config = SMALL | {"quantization_config": {"quant_method": "awq"}}
-    with pytest.raises(UsageError, match=r"'awq'.*--dtype bf16"):
+    config = SMALL | {"quantization_config": {"quant_method": "bitsandbytes"}}
+    with pytest.raises(UsageError, match=r"'bitsandbytes'.*--dtype bf16"):
         layers(config)
     assert layers(config, dtype="bf16")["qkv"].problem.dtype == "bf16"
 
@@ -130,6 +130,75 @@ def test_listed_layers_stay_in_16_bits(layers, key, name):
         DEEPSEEK | {"quantization_config": DEEPSEEK["quantization_config"] | {key: [name]}}
     )
     assert (found["output"].problem.dtype, found["down"].problem.dtype) == ("bf16", "e4m3")
+
+
+def quantized(method, family="llama", **scheme):
+    return {"model_type": family, "vocab_size": 32000, "torch_dtype": "float16"} | {
+        "quantization_config": {"quant_method": method, **scheme}
+    }
+
+
+def compressed(*, ignore=("lm_head",), targets=("Linear",), inputs=None, **weights):
+    weights = {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 128} | weights
+    group = {"targets": targets, "weights": weights, "input_activations": inputs}
+    return quantized("compressed-tensors", config_groups={"group_0": group}, ignore=ignore)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags"),
+    [
+        (quantized("awq", bits=4, group_size=64), {"packing": "awq", "group_size": 64}),
+        (quantized("gptq", group_size=-1, desc_act=True), {"packing": "gptq", "group_size": 0}),
+        (quantized("gptq", bits=4, desc_act=True), {"packing": "gptq", "act_order": True}),
+        (compressed(group_size=32, symmetric=True), {"group_size": 32}),
+        (compressed(symmetric=False, actorder="weight"), {"zero_point": True}),
+        (compressed(strategy="channel", group_size=None), {"group_size": 0}),
+        (compressed(actorder="group"), {"packing": "gptq", "act_order": True}),
+        (compressed(type="float", group_size=32), {"weights": "mxfp4"}),
+    ],
+)
+def test_4_bit_models_have_their_files_packing_and_groups(layers, config, flags):
+    found, flags = layers(config), {"weights": "int4", "dtype": "fp16", "m": 3} | flags
+    down, gate_up = found["down"], found["gate_up"]
+    assert down.problem == down.op.problem.of(n=4096, k=11008, **flags)
+    assert gate_up.problem == gate_up.op.problem.of(n=11008, k=4096, **flags)
+    assert found["head"].label == "gemm 3x32000x4096 fp16 NT"
+
+
+@pytest.mark.parametrize(
+    ("config", "kept"),
+    [
+        (quantized("awq", modules_to_not_convert=["down_proj", "gate"]), "down head"),
+        (quantized("gptq", lm_head=True, dynamic={"-:.*attn.*": {}}), "qkv output"),
+        (quantized("gptq", modules_in_block_to_quantize=[["mlp.up_proj"]]), "qkv output down head"),
+        (compressed(ignore=[r"re:.*\.(o|down)_proj$"]), "output down"),
+        (compressed(targets=[r"re:model\.layers\.\d+\.mlp"]), "qkv output head"),
+    ],
+)
+def test_4_bit_models_keep_their_listed_layers(layers, config, kept):
+    assert [x for x, task in layers(config).items() if not task.problem.weights] == kept.split()
+
+
+def test_a_layer_that_one_block_keeps_is_swept_both_ways(sweep):
+    path = sweep(json.dumps(compressed(ignore=["model.layers.1.mlp.down_proj"])), "config.json")
+    tasks = read_sweeps([path], {}, None, Serving((3,)))
+    assert [task.problem.weights for task in tasks if "down" in task.tags] == ["int4", None]
+
+
+def test_gpt_oss_has_mxfp4_experts_of_twice_the_width(layers):
+    found = layers(quantized("mxfp4", "gpt_oss") | {"num_local_experts": 32})
+    up = found["experts_gate_up"].problem
+    assert (up.groups, up.m, up.n, up.k, up.gated) == (32, 12, 5760, 2880, False)
+    assert [x for x, task in found.items() if task.problem.weights == "mxfp4"] == [
+        "experts_gate_up",
+        "experts_down",
+    ]
+    assert found["qkv"].problem.bias and shapes(found)["qkv"] == (5120, 2880)
+
+
+def test_tp_must_leave_whole_groups(layers):
+    with pytest.raises(UsageError, match="the layer down: --k 2752 is no multiple of its groups"):
+        layers(quantized("awq"), tp=4)
 
 
 def test_tp_must_leave_whole_blocks_of_fp8(layers):
@@ -160,6 +229,7 @@ FAMILIES = [
     ("mixtral", {"num_local_experts": 4}),
     ("olmoe", {"num_experts": 4, "num_experts_per_tok": 2}),
     ("qwen2_moe", MIXTURE | {"num_experts": 4, "shared_expert_intermediate_size": 56}),
+    ("gpt_oss", {"num_local_experts": 4}),
     ("qwen3_moe", MIXTURE | {"num_experts": 4}),
     ("qwen3_moe", MIXTURE | {"num_experts": 4, "mlp_only_layers": [0]}),
     ("qwen3_moe", MIXTURE | {"num_experts": 4, "decoder_sparse_step": 3}),
@@ -179,7 +249,8 @@ def test_the_layers_hold_the_weights_of_transformers_own_model(layers, family, m
     for block in model.model.layers:
         for part in block.self_attn, block.mlp:
             named = part.named_parameters()
-            kept = (p for name, p in named if p.dim() > 1 and not name.endswith("gate.weight"))
+            others = "gate.weight", "router.weight", "bias"
+            kept = (p for name, p in named if p.dim() > 1 and not name.endswith(others))
             theirs.add(sum(p.numel() for p in kept))  # all but routers
     ours = {}
     for name, task in layers(config.to_json_string().encode()).items():
@@ -210,6 +281,12 @@ def test_files_as_editors_save_them(layers, encoded):
         (SMALL | {"num_attention_heads": 0}, "num_attention_heads: '0' is outside"),
         (SMALL | {"text_config": [1]}, "`text_config` must hold keys"),
         (DEEPSEEK | {"num_hidden_layers": 10**9}, "outside 1..10000"),
+        (quantized("gptq", bits=8), "no kernels.*gptq in 8 bits"),
+        (quantized("awq", group_size=16), "no kernels.*groups of 16"),
+        (quantized("awq", modules_to_not_convert="lm_head"), "must be a list of names"),
+        (compressed(type="float", group_size=16), "no kernels.*'float4' weights"),
+        (compressed(inputs={"num_bits": 8}), "no kernels.*quantised activations"),
+        (compressed(ignore=["re:(mlp"]), "is no regular expression"),
         ({"architectures": ["LlamaForCausalLM"]}, "`model_type` is missing"),
         (b'{"model_type": "llama",\n"hidden_size": 8,}', "not valid JSON.*line 2"),
         (b'{"model_type": "llama", "model_type": "bert"}', "'model_type' is given twice"),

@@ -33,6 +33,12 @@ class Config:
     def has(self, key: str) -> bool:
         return bool(self.get(Switch(), key))
 
+    def names(self, key: str) -> list[str]:
+        """Returns a list of names, which the file may have cut into several lists."""
+        if not isinstance(found := self.values.get(key) or [], list):
+            raise UsageError(f"`{key}` must be a list of names")
+        return [str(x) for each in found for x in (each if isinstance(each, list) else [each])]
+
     def section(self, key: str) -> dict[str, Any]:
         if not isinstance(found := self.values.get(key) or {}, dict):
             raise UsageError(f"`{key}` must hold keys and values")

@@ -30,6 +30,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen3_moe": _model(24, (2048, 6144, 32, 4), 128, 8, 768),
     "deepseek_v3": _model(61, (7168, 18432, 128, 128), 256, 8, 2048, **_LATENT)
     | {"n_shared_experts": 1, "first_k_dense_replace": 3},
+    "gpt_oss": _model(36, (2880, 2880, 64, 8), 128, 4, head_dim=64, attention_bias=True)
+    | {"vocab_size": 201088},
     "gemma2": _GEMMA | {"vocab_size": 256000},
     "gemma3": _GEMMA | {"vocab_size": 262208},
     "gemma3_text": _GEMMA | {"vocab_size": 262208},

@@ -31,6 +31,10 @@ class Layer(NamedTuple):
     layout: str = "NT"
     split: tuple[int, ...] = ()  # the widths that are one GPU's share of a larger one
 
+    def without_gate(self) -> "Layer":
+        """Returns a gated layer as one plain product, for a gate that no kernel fuses."""
+        return self._replace(n=2 * self.n, gated=False, activation=None) if self.gated else self
+
 
 class Model:
     def __init__(self, file: Config, tp: int) -> None:
@@ -97,7 +101,8 @@ class Model:
             width = config.count("moe_intermediate_size", "intermediate_size")
             rows = config.count("num_experts_per_tok")
             for layer in self._mlp("experts_", width):
-                yield layer._replace(experts=experts, rows_per_token=rows, bias=False)
+                layer = layer._replace(experts=experts, rows_per_token=rows, bias=False)
+                yield layer.without_gate() if self.type == "gpt_oss" else layer
             shared = width * (config.get(Integer(), "n_shared_experts") or 0)
             if shared := shared or config.get(Integer(), "shared_expert_intermediate_size"):
                 yield from self._mlp("shared_", shared)

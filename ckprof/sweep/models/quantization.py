@@ -1,78 +1,126 @@
-"""Reads a model's `quantization_config`, to say which layers are fp8 and which stay in 16 bits."""
+"""Reads a model's `quantization_config`, to say how each layer's weights are stored."""
 
-import itertools
-import re
-from fnmatch import fnmatchcase
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 from ckprof.core.errors import UsageError
-from ckprof.core.values import quoted
+from ckprof.core.values import Integer, Text, quoted
 from ckprof.ops.matmul.description import SCALE_BLOCK
+from ckprof.ops.matmul.four_bit.checkpoint import AWQ, COMPRESSED_TENSORS, GPTQ, MXFP4, MXFP4_GROUP
+from ckprof.ops.matmul.problems.quantized import GROUP_SIZES
+from ckprof.sweep.models.config import Config
 from ckprof.sweep.models.layers import UNGATED, Layer, Model
+from ckprof.sweep.models.modules import HEAD, Modules, paths_of
 
-_LISTS = "modules_to_not_convert", "ignored_layers"
-_UP, _DOWN = "gate_proj up_proj gate_up_proj w1 w3", "down_proj w2"
-# By layer: the modules that may hold it in a block, and its names there.
-_MODULES = {
-    "qkv": ("self_attn", "q_proj k_proj v_proj qkv_proj"),
-    "output": ("self_attn", "o_proj"),
-    "kv_a": ("self_attn", "kv_a_proj_with_mqa"),
-    **{name: ("self_attn", f"{name}_proj") for name in ("q", "q_a", "q_b", "kv_b")},
-    **{
-        prefix + name: (holders, names)
-        for name, names in (("gate_up", _UP), ("down", _DOWN))
-        for prefix, holders in (
-            ("", "mlp"),
-            ("experts_", "mlp.experts block_sparse_moe.experts"),
-            ("shared_", "mlp.shared_expert mlp.shared_experts"),
-        )
-    },
-}
+Flags = Mapping[str, Any]  # of a layer's problem. One that stays in 16 bits has none.
+
+FP8: Flags = {"dtype": "e4m3", "scale": "block"}
+
+_KEPT = "modules_to_not_convert", "ignored_layers", "ignore"
+_EVERY = "*"
+_BLOCK = [SCALE_BLOCK] * 2
 
 
-class Fp8Blocks:
-    """This is the one scheme that ckprof has: fp8 weights with a scale for each 128 x 128 block."""
+class _Rule(NamedTuple):
+    modules: list[str]
+    flags: Flags
 
-    def __init__(self, model: Model, scheme: dict[str, Any]) -> None:
-        method = str(scheme.get("quant_method", "fp8"))
-        usual = [SCALE_BLOCK] * 2
-        block = scheme.get("weight_block_size", usual if model.type == "deepseek_v3" else None)
-        lists = [scheme.get(key) or [] for key in _LISTS]
-        if not all(isinstance(each, list) for each in lists):
-            raise UsageError(f"`{_LISTS[0]}` and `{_LISTS[1]}` must be lists of names")
-        kept = {_as_pattern(str(name)) for name in itertools.chain(*lists)}
-        if (method, block) != ("fp8", usual) or (model.type in UNGATED and kept - {"lm_head"}):
-            raise UsageError(
-                f"ckprof has no kernels for its quantization, {quoted(method)}, but only for fp8 "
-                f"in blocks of {SCALE_BLOCK}; --dtype bf16 sweeps the model unquantised"
-            )
-        self._model, self._names = model, kept
-        self._patterns = [f"*.{name}.*" for name in kept if "*" in name]
 
-    def forms_of(self, layer: Layer) -> list[bool]:
-        """Says whether the layer is fp8, which it may be in some blocks and not in others."""
-        if layer.name == "head":
-            return [False]
-        holders, names = (text.split() for text in _MODULES.get(layer.name, ("", "")))
-        forms = {
-            not any(self._is_kept(f"layers.{block}.{x}.{y}") for x in holders for y in names)
-            for block in self._model.blocks_with(layer)
-        }
-        if True in forms and (odd := [width for width in layer.split if width % SCALE_BLOCK]):
+class Quantization:
+    def __init__(self, model: Model, scheme: Config) -> None:
+        rules = [_Rule([name for key in _KEPT for name in scheme.names(key)], {})]
+        rules += _rules(model, scheme)
+        if model.type in UNGATED and {x for rule in rules for x in rule.modules} - {HEAD, _EVERY}:
+            _refuse(f"of particular modules of {model.type}")
+        self._model, self._rules = model, [(Modules(x.modules), x.flags) for x in rules]
+        self.is_fp8 = any(rule.flags == FP8 for rule in rules)
+
+    def forms_of(self, layer: Layer) -> list[Flags]:
+        """Returns the layer's flags, which may differ from block to block."""
+        forms: list[Flags] = []
+        for block in self._model.blocks_with(layer):
+            paths = paths_of(layer, block)
+            form = next((flags for each, flags in self._rules if each.has_any(paths)), {})
+            forms += [] if form in forms else [form]
+        if FP8 in forms and (odd := [width for width in layer.split if width % SCALE_BLOCK]):
             raise UsageError(
                 f"--tp leaves the layer {layer.name} a width of {odd[0]}, "
                 f"which is no multiple of its blocks of {SCALE_BLOCK}"
             )
-        return sorted(forms, reverse=True)
-
-    def _is_kept(self, path: str) -> bool:
-        parts = path.split(".")
-        runs = (".".join(parts[i:j]) for i, j in itertools.combinations(range(len(parts) + 1), 2))
-        is_named = not self._names.isdisjoint(runs)
-        return is_named or any(fnmatchcase(f".{path}.", each) for each in self._patterns)
+        return sorted(forms, key=lambda flags: not flags)
 
 
-def _as_pattern(name: str) -> str:
-    """Drops the wrappers' names and an expert's number, and turns a simple regex into a glob."""
-    name = re.sub(r"^re:\^?|\$$|\\|\.weight$", "", name).replace(".*", "*")
-    return re.sub(r"^((language_)?model\.)+|(?<=experts)\.\d+", "", name)
+def _rules(model: Model, scheme: Config) -> Iterator[_Rule]:
+    """The first rule that names a layer counts."""
+    method = (scheme.get(Text("a name"), "quant_method") or "fp8").lower()
+    if method == COMPRESSED_TENSORS:
+        yield from _config_groups(scheme)
+        return
+    if not scheme.has("lm_head"):
+        yield _Rule([HEAD], {})
+    block = scheme.values.get("weight_block_size", _BLOCK if model.type == "deepseek_v3" else None)
+    if (method, block) == ("fp8", _BLOCK):
+        yield _Rule([_EVERY], FP8)
+    elif method == MXFP4:
+        yield _Rule(["experts" if model.type == "gpt_oss" else _EVERY], {"weights": MXFP4})
+    elif method in (AWQ, GPTQ):
+        dynamic = Config(scheme.section("dynamic"))
+        for key in dynamic.values:  # "-:" leaves modules out, and "+:" changes their settings
+            changed = Config({**scheme.values, **dynamic.section(key)})
+            flags = {} if key.startswith("-:") else _awq_or_gptq(method, changed)
+            yield _Rule(["re:" + key.removeprefix("-:").removeprefix("+:")], flags)
+        listed = scheme.names("modules_in_block_to_quantize")
+        yield _Rule([*listed, HEAD] if listed else [_EVERY], _awq_or_gptq(method, scheme))
+    else:
+        _refuse(quoted(method))
+
+
+def _awq_or_gptq(method: str, scheme: Config) -> Flags:
+    if (bits := scheme.count("bits", "w_bit", otherwise=4)) != 4:
+        _refuse(f"{method} in {bits} bits")
+    size = scheme.get(Integer(-1), "group_size", "q_group_size")
+    size = GROUP_SIZES[0] if size is None else max(size, 0)
+    act_order = size and scheme.has("desc_act") and not scheme.has("static_groups")
+    return _int4(size, packing=method, act_order=method == GPTQ and bool(act_order))
+
+
+def _config_groups(scheme: Config) -> Iterator[_Rule]:
+    """A group that names modules outranks one that takes every linear layer."""
+    groups = Config(scheme.section("config_groups"))
+    rules = []
+    for group in (Config(groups.section(name)) for name in groups.values):
+        targets = [_EVERY if each == "Linear" else each for each in group.names("targets")]
+        rules.append(_Rule(targets or [_EVERY], _compressed_tensors(group)))
+    if not rules:
+        _refuse(f"{COMPRESSED_TENSORS} without `config_groups`")
+    yield from sorted(rules, key=lambda rule: _EVERY in rule.modules)
+
+
+def _compressed_tensors(group: Config) -> Flags:
+    weights = Config(group.section("weights"))
+    kind = f"{weights.get(Text('a type'), 'type') or 'int'}{weights.count('num_bits', otherwise=8)}"
+    size = max(weights.get(Integer(-1), "group_size") or 0, 0)
+    if (kind, weights.values.get("block_structure")) == ("float8", _BLOCK):
+        return FP8
+    if group.section("input_activations"):
+        _refuse(f"{quoted(kind)} weights with quantised activations")
+    if (kind, size) == ("float4", MXFP4_GROUP):
+        return {"weights": MXFP4}
+    if kind != "int4" or weights.values.get("strategy") not in (None, "group", "channel"):
+        _refuse(f"{quoted(kind)} weights by {quoted(str(weights.values.get('strategy')))}")
+    if size and weights.values.get("actorder") in (True, "group", "dynamic"):
+        return _int4(size, packing=GPTQ, act_order=True)  # the one packing that takes a g_idx
+    return _int4(size, zero_point="symmetric" in weights.values and not weights.has("symmetric"))
+
+
+def _int4(group_size: int, **more: Any) -> Flags:
+    if group_size not in GROUP_SIZES:
+        _refuse(f"int4 in groups of {group_size}")
+    return {"weights": "int4", "group_size": group_size, **more}
+
+
+def _refuse(what: str) -> NoReturn:
+    raise UsageError(
+        f"ckprof has no kernels for its quantization, {what}, but only for int4, MXFP4, and fp8 "
+        f"in blocks of {SCALE_BLOCK}; --dtype bf16 sweeps the model unquantised"
+    )

@@ -12,7 +12,7 @@ from ckprof.core.values import MAX_PROBLEMS, Text
 from ckprof.sweep import keys
 from ckprof.sweep.models.config import Config
 from ckprof.sweep.models.layers import Layer, Model
-from ckprof.sweep.models.quantization import Fp8Blocks
+from ckprof.sweep.models.quantization import FP8, Flags, Quantization
 
 _TYPES = {"bfloat16": "bf16", "float16": "fp16"}
 
@@ -33,14 +33,15 @@ def tasks(
     notices: list[str] = []
     with about(path):
         model = Model(file, serving.tp)
-        dtype, fp8 = (serving.dtype, None) if serving.dtype else _types(model, notices)
+        dtype, scheme = (serving.dtype, None) if serving.dtype else _types(model, notices)
         layers = list(model.layers())
         if len(layers) * len(serving.tokens) > MAX_PROBLEMS:
             raise UsageError(f"--tokens takes it past the limit of {MAX_PROBLEMS:,} problems")
         for layer in layers:
-            for is_fp8 in fp8.forms_of(layer) if fp8 else [False]:
-                for gemm in _gemms(layer, serving, dtype, is_fp8):
-                    names.setdefault(gemm, []).append(layer.name)
+            for flags in scheme.forms_of(layer) if scheme else [{}]:
+                with about(f"the layer {layer.name}"):
+                    for gemm in _gemms(layer, serving, dtype, flags):
+                        names.setdefault(gemm, []).append(layer.name)
     omissions.notices.extend(f"{path}: {notice}" for notice in notices)
     found = []
     for (name, problem), tags in names.items():
@@ -50,29 +51,32 @@ def tasks(
     return found
 
 
-def _types(model: Model, notices: list[str]) -> tuple[str, Fp8Blocks | None]:
+def _types(model: Model, notices: list[str]) -> tuple[str, Quantization | None]:
     """Returns the type of the activations, and the quantization of the weights."""
     config = model.config
-    if scheme := config.section("quantization_config") or config.section("compression_config"):
-        return "bf16", Fp8Blocks(model, scheme)
+    given = config.section("quantization_config") or config.section("compression_config")
+    scheme = Quantization(model, Config(given)) if given else None
+    if scheme and scheme.is_fp8:
+        return "bf16", scheme
     if (stated := config.get(Text("a type"), "dtype", "torch_dtype")) not in _TYPES:
         notices.append("it states no 16-bit `dtype`, so the GEMMs are bf16")
-    return _TYPES.get(stated, "bf16"), None
+    return _TYPES.get(stated, "bf16"), scheme
 
 
 def _gemms(
-    layer: Layer, serving: Serving, dtype: str, is_fp8: bool
+    layer: Layer, serving: Serving, dtype: str, flags: Flags
 ) -> Iterator[tuple[str, Problem]]:
-    if layer.gated and (is_fp8 or layer.bias):  # no kernel fuses that, so the gate is left out
-        layer = layer._replace(n=2 * layer.n, gated=False, activation=None)
+    if flags == FP8 or layer.bias:
+        layer = layer.without_gate()
     fields: dict[str, Any] = {"n": layer.n, "k": layer.k, "activation": layer.activation}
-    fields |= {"dtype": "e4m3", "scale": "block"} if is_fp8 else {"dtype": dtype}
+    fields |= {"dtype": dtype, **flags}
     own: dict[str, Any]
     if layer.experts:
         op, own = "grouped-gemm", {"groups": layer.experts, "gated": layer.gated}
     elif layer.gated:
         op, own = "gemm-gated", {}
     else:
-        op, own = "gemm", {"layout": layer.layout, "bias": layer.bias, "out_dtype": dtype}
+        layout = "NT" if "weights" in flags else layer.layout
+        op, own = "gemm", {"layout": layout, "bias": layer.bias, "out_dtype": dtype}
     for tokens in serving.tokens:
         yield op, ops.built_in(op).problem.of(m=tokens * layer.rows_per_token, **fields, **own)

@@ -139,7 +139,7 @@ class Checkpoint:
 def _nibbles(words: Any, library: Any, *, is_awq: bool) -> Any:
     """Returns the nibbles along the last axis, as int8."""
     rows = words.shape[0]
-    pairs = words.reshape(-1).view(library.uint8)
+    pairs = words.ravel().view(library.uint8)
     nibbles = library.stack([pairs & 15, pairs >> 4], -1).view(library.int8)
     if is_awq:
         nibbles = nibbles.reshape(-1, WORD)[:, _AWQ_NIBBLES]
