@@ -148,6 +148,40 @@ def test_an_export_takes_its_size_at_run_time(ckprof, profile, tmp_path):
         assert (d.get() == a.get().astype("f4") @ b.get().astype("f4").T).all()
 
 
+@needs_nvcc
+def test_an_export_prepares_its_weights_once_for_every_size(ckprof, profile, tmp_path):
+    fields = {"n": 64, "k": 256, "weights": "int4", "packing": "gptq", "act_order": True}
+    name, file = "mma_128x16_w32x16_k256_s3_v16_w4", tmp_path / "layer.cu"
+    records = (timed(profile("gemm", m=m, instance=name, **fields)).to_json() for m in (1, 16))
+    (tmp_path / "r.jsonl").write_text("\n".join(records))
+    flags = "--weights int4 --packing gptq --act-order --name layer"
+    done = ckprof(f"export gemm {flags} --from", tmp_path / "r.jsonl", "-o", file)
+    assert done.status == 0, done.err
+    nvcc(file, "-shared", "-Xcompiler=-fPIC", "-o", "layer.so")
+    library, size = ctypes.CDLL(tmp_path / "layer.so"), ctypes.c_int64
+    nbytes = library.layer_prepared_bytes()
+    assert nbytes > 64 * 256 / 2 and library.layer_workspace_bytes(size(7)) == nbytes + 7 * 256 * 2
+    assert library.layer_prepare(*[None] * 6) == 1  # cudaErrorInvalidValue
+    if why_no_gpu():
+        return
+    import cupy
+
+    def at(*arrays):
+        return (ctypes.c_void_p(x.data.ptr) for x in arrays)
+
+    tuned, random = api.autotune("gemm", results=tmp_path / "r.jsonl", **fields), cupy.random
+    b, zeros = (random.randint(1 << 30, size=shape, dtype="i4") for shape in [(32, 64), (2, 8)])
+    g_idx = (random.permutation(256) // 128).astype("i4")
+    weights, prepared = (b, random.rand(2, 64).astype("f2"), zeros, g_idx), cupy.empty(nbytes, "u1")
+    assert library.layer_prepare(*at(*weights, prepared), None) == 0
+    for m in 1, 40:
+        a, (once, whole) = random.randn(m, 256).astype("f2"), cupy.empty((2, m, 64), "f2")
+        workspace = cupy.empty(library.layer_workspace_bytes(size(m)), "u1")
+        assert library.layer_prepared(*at(a, once, prepared), size(m), *at(workspace), None) == 0
+        assert library.layer(*at(a, *weights, whole), size(m), *at(workspace), None) == 0
+        assert (once == whole).all() and (once == tuned(a, *weights)).all()
+
+
 def test_a_users_winners_become_a_constexpr_table(ckprof, profile, tmp_path):
     op, records = load(EXAMPLES / "axpy.py"), tmp_path / "r.jsonl"
     pairs = (64, "WIDTH=2,THREADS=128"), (4096, "WIDTH=4,THREADS=256")

@@ -18,7 +18,8 @@ from ckprof.core.plan import (
 )
 from ckprof.core.target import DEFAULT_ARCH, Target, with_all_features
 from ckprof.core.tensor import Role, Tensor
-from ckprof.deploy.export.statements import statements
+from ckprof.deploy.export.preparation import Preparation
+from ckprof.deploy.export.statements import parameters
 from ckprof.deploy.tuner import Winner
 from ckprof.version import __version__
 
@@ -30,7 +31,6 @@ _HOPPER_ALONE = """\
 #define volatile(...) ("trap;")
 #endif
 """
-SETUP_NOTE = "\n// Each call first compresses the sparse operand."
 _TAKEN = "main std run put once buffers random normal workspace Buffer restrict"  # the template's
 
 
@@ -66,28 +66,25 @@ def exportable_plan(winner: Winner, target: Target) -> Plan:
 
 def of_one(op: str, winner: Winner, target: Target, function: str, file: str) -> str:
     plan, tensors = exportable_plan(winner, target), winner.problem.tensors()
-    spaces = namespaces(plan.kernels, function)
+    spaces, preparation = namespaces(plan.kernels, function), Preparation.shared_by([plan], tensors)
+    nbytes = preparation.nbytes + preparation.rest_of(plan).workspace[1]
     parts = {
         "title": comment(f"{op} {winner.problem.label}: {winner.instance.name}"),
         "evidence": comment(evidence(winner, target)),
-        "notes": SETUP_NOTE if plan.setup else "",
-        "workspace": f"(void) {{ return {plan.workspace[1]}; }}",
-        "body": "\n".join(statements(plan, tensors, spaces)),
+        "workspace": f"(void) {{ return {nbytes}; }}",
+        "body": preparation.body(plan, tensors, spaces),
     }
-    return whole_file(parts, tensors, spaces, target, function, file)
+    return whole_file(parts, tensors, preparation, spaces, target, function, file)
 
 
 def namespaces(kernels: Iterable[Kernel], function: str) -> dict[Kernel, str]:
     return {kernel: f"{function}_kernel{i}" for i, kernel in enumerate(dict.fromkeys(kernels))}
 
 
-def parameters(tensors: Sequence[Tensor]) -> str:
-    return "".join(f"{'' if t.is_written else 'const '}void* {t.name}_, " for t in tensors)
-
-
 def whole_file(
     parts: Mapping[str, str],
     tensors: Sequence[Tensor],
+    preparation: Preparation,
     spaces: Mapping[Kernel, str],
     target: Target,
     function: str,
@@ -106,7 +103,12 @@ def whole_file(
         "includes": "".join(f"{line.strip()}\n" for line in includes),
         "kernels": "\n".join(_enclosed(k, texts[k], space) for k, space in spaces.items()),
         "function": function,
-        "parameters": parameters(tensors),
+        "entry": f"{function}_prepared" if preparation.sources else function,
+        "parameters": parameters(preparation.taken(tensors)),
+        "preparing_note": preparation.note(function),
+        "preparing": preparation.functions(
+            function, tensors, spaces, parts.get("size_parameter", "")
+        ),
         "buffers": "\n".join(
             f'      {{"{t.name}", "{t.dtype}", {t.span}, {t.dtype.nbytes(1)}, {t.offset}, '
             f"{t.scale!r}, {int(t.is_written)}}},"
@@ -114,7 +116,9 @@ def whole_file(
         ),
         "arguments": "".join(f"buffers[{i}].data, " for i in range(len(tensors))),
     }
-    absent = dict.fromkeys(["plans", "size_parameter", "size_argument", "example_size"], "")
+    absent = dict.fromkeys(
+        ["notes", "plans", "size_parameter", "size_argument", "example_size"], ""
+    )
     return Template(_TEMPLATE.read_text("utf-8")).substitute(usual | absent | dict(parts))
 
 

@@ -9,7 +9,8 @@ from ckprof.core.symbols import text_of
 from ckprof.core.target import Target
 from ckprof.deploy.dispatch import Dispatch, Verified
 from ckprof.deploy.export import cuda
-from ckprof.deploy.export.statements import formulas, statements
+from ckprof.deploy.export.preparation import Preparation
+from ckprof.deploy.export.statements import formulas, parameters
 from ckprof.deploy.open_plan import OpenPlan
 
 _EVERY_SIZE_UP_TO = 1 << 15  # and a sample of those beyond it
@@ -47,12 +48,13 @@ inline const Plan* choose(int64_t size) {{
 def of_several(dispatch: Dispatch, target: Target, function: str, file: str) -> str:
     assert dispatch.size
     size, used = dispatch.size.name, _plans_in_use(dispatch)
-    kernels = (kernel for each in used if each.plan for kernel in each.plan.kernels)
-    spaces = cuda.namespaces(kernels, function)
+    plans = [each.plan for each in used if each.plan]
+    spaces = cuda.namespaces((kernel for plan in plans for kernel in plan.kernels), function)
     largest = max(dispatch.problems, key=lambda problem: problem.values()[size])
     value, tensors = largest.values()[size], largest.tensors()
+    preparation = Preparation.shared_by(plans, tensors)
     functions = (
-        _functions(number, each, used[each].instance.name, spaces)
+        _functions(number, each, used[each].instance.name, preparation, spaces)
         for number, each in enumerate(used)
     )
     choice = _CHOICE.format(
@@ -67,15 +69,14 @@ def of_several(dispatch: Dispatch, target: Target, function: str, file: str) -> 
         f"\n// Those are the shapes at {size} = {value}. Both functions take any {size}, which "
         "comes before the workspace.\n// A size that the op does not have is cudaErrorInvalidValue."
     )
-    has_setup = any(each.plan and each.plan.setup for each in used)
-    names = "".join(f"{tensor.name}_, " for tensor in tensors)
+    names = "".join(f"{tensor.name}_, " for tensor in preparation.taken(tensors))
     plan = f"  const auto* plan = {function}_host::choose(size);\n  return plan"
     parts = {
         "title": cuda.comment(
             f"{dispatch.op.name} at any {size}, by the nearest of these winners:"
         ),
         "evidence": "\n// ".join(map(cuda.comment, evidence)),
-        "notes": notes + (cuda.SETUP_NOTE if has_setup else ""),
+        "notes": notes,
         "plans": "\n".join([_ARITHMETIC, *functions, choice]),
         "workspace": f"(int64_t size) {{\n{plan} ? plan->workspace_bytes(size) : 0;\n}}",
         "size_parameter": "int64_t size, ",
@@ -83,7 +84,7 @@ def of_several(dispatch: Dispatch, target: Target, function: str, file: str) -> 
         "size_argument": f"{value}, ",
         "example_size": str(value),
     }
-    return cuda.whole_file(parts, tensors, spaces, target, function, file)
+    return cuda.whole_file(parts, tensors, preparation, spaces, target, function, file)
 
 
 def _plans_in_use(dispatch: Dispatch) -> dict[OpenPlan, Verified]:
@@ -123,7 +124,9 @@ def _ranges(dispatch: Dispatch, used: Mapping[OpenPlan, Verified]) -> Iterator[s
         yield f"  if (size < {end}) return first_that_fits(size, {{{listed}}});"
 
 
-def _functions(number: int, opened: OpenPlan, name: str, spaces: Mapping[Kernel, str]) -> str:
+def _functions(
+    number: int, opened: OpenPlan, name: str, preparation: Preparation, spaces: Mapping[Kernel, str]
+) -> str:
     plan, trace, done = opened.plan, opened.trace, set[str]()
     assert plan
     assert trace
@@ -131,7 +134,9 @@ def _functions(number: int, opened: OpenPlan, name: str, spaces: Mapping[Kernel,
     for guard in trace.guards.values():
         lines += *formulas([guard], done), f"  if (!{guard.name}) return false;"
     lines += "  return true;\n}", f"inline size_t workspace_bytes{number}(int64_t size) {{"
-    lines += *formulas([plan.workspace[1]], set()), f"  return {text_of(plan.workspace[1])};\n}}"
+    nbytes = preparation.nbytes + preparation.rest_of(plan).workspace[1]
+    lines += *formulas([nbytes], set()), f"  return {text_of(nbytes)};\n}}"
     last = "int64_t size, void* workspace, cudaStream_t stream"
-    lines.append(f"inline cudaError_t run{number}({cuda.parameters(opened.tensors)}{last}) {{")
-    return "\n".join([*lines, *statements(plan, opened.tensors, spaces), "}\n"])
+    taken = parameters(preparation.taken(opened.tensors))
+    lines.append(f"inline cudaError_t run{number}({taken}{last}) {{")
+    return "\n".join([*lines, preparation.body(plan, opened.tensors, spaces), "}\n"])

@@ -28,6 +28,10 @@ def formulas(values: Iterable[Any], done: set[str]) -> Iterator[str]:
     return (f"  const auto {name} = {text};" for name, text in symbols.steps(values, _IN_C, done))
 
 
+def parameters(tensors: Sequence[Tensor]) -> str:
+    return "".join(f"{'' if t.is_written else 'const '}void* {t.name}_, " for t in tensors)
+
+
 def statements(plan: Plan, tensors: Sequence[Tensor], spaces: Mapping[Kernel, str]) -> list[str]:
     """`spaces` has the namespace of each kernel."""
     spans = {tensor.name: tensor.span_bytes for tensor in (*tensors, *plan.scratch)}
