@@ -13,7 +13,7 @@ _FIRST_ERROR = re.compile(r"^(.*)\(\d+\): (?:catastrophic )?error.*\n(.*)", re.M
 
 
 def binary_of(kernel: Kernel, symbol: str, cubin: bytes, ptx: bytes, log: str) -> Binary:
-    report = log.partition(f"'{symbol}'")[2].partition("Compiling entry")[0]
+    report = log.partition(f"entry function '{symbol}'")[2].partition("Compiling entry")[0]
     if not report:
         reason = f"{kernel.source.name} has no __global__ function {kernel.entry}"
         raise InstanceError(Status.COMPILE_ERROR, reason)

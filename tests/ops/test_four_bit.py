@@ -119,12 +119,13 @@ def test_odd_sizes_and_strides(profile):
     ("op", "flags"),
     [
         ("gemm-gated", INT4),
-        ("grouped-gemm", {"weights": "mxfp4", "groups": 5, "routing": "skewed"}),
+        ("grouped-gemm", {"weights": "mxfp4", "groups": 37, "routing": "skewed"}),
         ("grouped-gemm", {**FORMATS[3], "groups": 3, "gated": True}),
     ],
 )
 def test_gated_and_grouped(profile, op, flags):
-    passes(profile(op, m=45, n=88, k=256, **flags, instance=[f"{MMA}_split2", WGMMA]))
+    instances = [f"{MMA}_split2", WGMMA, WGMMA.replace("c1x1", "k2")]
+    passes(profile(op, m=45, n=88, k=256, **flags, instance=instances))
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"])

@@ -80,6 +80,7 @@ class Groups(NamedTuple):
 
     offsets: Tensor
     sizes: tuple[int, ...]  # as they are drawn. Only estimates may go by them.
+    are_cut: bool = True  # into tiles, by a launch of its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +123,10 @@ class Matmul:
             by_row=not self.by_row,
             scales=self.scales and Scales(self.scales.mode, self.scales.b, self.scales.a),
         )
+
+    def with_groups_uncut(self) -> "Matmul":
+        """Returns it for blocks that take one tile each, and find it among the column groups."""
+        return replace(self, groups=self.groups and self.groups._replace(are_cut=False))
 
     def with_d_row_major(self) -> "Matmul":
         return self.flipped() if self.d.transposed else self
@@ -174,6 +179,7 @@ class Matmul:
         name, checkpoint = self.activation.name, self.a.checkpoint
         a_format = "Sparse" if self.a.sparse else _FORMATS.get(self.scale_mode, "Dense")
         groups = "ColumnGroups" if self.has_column_groups else "Groups"
+        groups = f"Uncut{groups}" if self.groups and not self.groups.are_cut else groups
         return (slab.constants(checkpoint) if checkpoint else {}) | {
             "input": self.dtype.cuda,
             "output": self.out_dtype.cuda,
@@ -235,6 +241,9 @@ class Matmul:
 
     def tile_order(self, rows: int, columns: int, *, patches: bool = False) -> Argument:
         """Returns the `TileOrder` of `tile_order.cuh`, with the bands about equally wide."""
+        if self.groups and not self.groups.are_cut:
+            offsets, down = self.groups.offsets, ceil_div(self.m, rows)
+            return Pointer(offsets.name), offsets.count, self.n, divisor(down), (0, 0, 0, 0)
         if self.has_column_groups:
             return Pointer(_BANDS), divisor(ceil_div(self.m, rows))
         if self.groups:
@@ -263,7 +272,7 @@ class Matmul:
 
         `rows` is a tile's extent along the groups.
         """
-        if self.groups:
+        if self.groups and self.groups.are_cut:
             count = self.groups.offsets.count
             kernel = Kernel.of(_CUT_GROUPS, "cut_groups", tile_rows=rows)
             arguments = Pointer(_BANDS), Pointer(self.groups.offsets.name), count, self._tokens

@@ -99,3 +99,46 @@ struct ColumnGroups : Groups {
   DEVICE static int end(Origin, int m) { return m; }
   DEVICE static int end_of_columns(Origin tile, int) { return tile.end; }
 };
+
+// A block that has only one tile finds it among the offsets sooner than cut_groups.cu could be launched.
+struct UncutColumnGroups : ColumnGroups {
+  template <int HEIGHT, int COLUMNS> struct Order {
+    const int* offsets;
+    int groups, columns;
+    Divisor down;
+    mutable Origin found;
+
+    // Joins each lane's value with those of the lanes before it.
+    template <class Join> DEVICE static int scan(int value, Join join) {
+#pragma unroll
+      for (int gap = 1; gap < 32; gap *= 2) {
+        const int earlier = __shfl_up_sync(ALL_LANES, value, gap);
+        if (threadIdx.x % 32 >= gap) value = join(value, earlier);
+      }
+      return value;
+    }
+
+    // A whole warp asks, with a lane for each group, before it uses the tile. Offsets are clamped as cut_groups.cu does it.
+    DEVICE bool has(u32 tile) const {
+      const int lane = threadIdx.x % 32;
+      int ahead = down.quotient(tile), start = 0;  // ahead counts columns of tiles
+#pragma unroll 1
+      for (int base = 0; base < groups; base += 32) {
+        const int offset = base + lane < groups ? offsets[base + lane] : 0;
+        const int end = scan(max(start, min(offset, columns)), [](int x, int y) { return max(x, y); });
+        const int previous = __shfl_up_sync(ALL_LANES, end, 1), first = lane ? previous : start;
+        const int across = ceil_div(end - first, COLUMNS), so_far = scan(across, [](int x, int y) { return x + y; });
+        if (const u32 past = __ballot_sync(ALL_LANES, ahead < so_far)) {
+          const int owner = __ffs(past) - 1, column = __shfl_sync(ALL_LANES, first + min(ahead - so_far + across, across) * COLUMNS, owner);
+          found = {base + owner, int(down.remainder(tile) * HEIGHT), column, __shfl_sync(ALL_LANES, end, owner)};
+          return true;
+        }
+        ahead -= __shfl_sync(ALL_LANES, so_far, 31);
+        start = __shfl_sync(ALL_LANES, end, 31);
+      }
+      return false;
+    }
+
+    DEVICE Origin operator[](u32) const { return found; }
+  };
+};

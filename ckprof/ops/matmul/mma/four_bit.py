@@ -107,6 +107,7 @@ class Mma4(Mma):
     def _plan(self, p: Matmul) -> Plan:
         if self.split_k == 1:
             return p.plan(self._launch(p), self.tile_n)
+        p = p.with_groups_uncut()
         tiles = larger(1, p.tiles(self.tile_m, self.tile_n))
         scratch = (
             scratch_bytes("arrivals", 8 * tiles * (self.threads // 32)),

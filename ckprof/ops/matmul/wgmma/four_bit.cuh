@@ -1,10 +1,12 @@
 // The operand policy of 4-bit weights. Each warp unpacks its own rows into registers, from which wgmma can take only its
-// first operand. A part is four wgmmas, and its registers are filled while the tensor cores read the last part's.
+// first operand. A part is a few wgmmas, and its registers are filled while the tensor cores read the last part's.
 #pragma once
 
 template <> struct Operand<FourBit> : SlabTile<NibbleSlab> {
   using SlabTile::SlabTile;
-  static constexpr int SLICES = 8, LINES = 2, PARTS = 2 * SLABS, STEPS_IN_128 = 1;
+  // Without the registers for two whole parts, the compiler would wait for each wgmma by itself.
+  static constexpr int IN_PART = RESIDENT > 1 && SLABS == 2 ? 2 : 4;
+  static constexpr int SLICES = 8, LINES = 2, PARTS = SLICES * SLABS / IN_PART, STEPS_IN_128 = 1;
   static constexpr bool USES_REGISTERS = true;
 
   DEVICE static u64 descriptor(u32) { return 0; }
@@ -18,7 +20,7 @@ template <> struct Operand<FourBit> : SlabTile<NibbleSlab> {
 
   struct Fragment {
     Nibbles nibbles[SLABS][2];
-    u32 pairs[4][4];
+    u32 pairs[IN_PART][4];
 
     // A warp takes the same rows of each of two stacked weights, as two slabs of accumulators.
     DEVICE void load(const u8* rows, int warp) {
@@ -30,14 +32,14 @@ template <> struct Operand<FourBit> : SlabTile<NibbleSlab> {
     }
     DEVICE void prepare(int part) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int slab = (4 * part + i) % SLABS, slice = (4 * part + i) / SLABS;
+      for (int i = 0; i < IN_PART; ++i) {
+        const int slab = (IN_PART * part + i) % SLABS, slice = (IN_PART * part + i) / SLABS;
         nibbles[slab][slice / 4].unpack(pairs[i], slice % 4);
         wgmma_claim(pairs[i]);  // or the arithmetic sinks below the fence
       }
     }
     DEVICE void multiply(SlabAccumulators& acc, u64, u64 b, int slab, int slice, bool accumulate) const {
-      wgmma<Input>(acc, pairs[(slice * SLABS + slab) % 4], b, accumulate);
+      wgmma<Input>(acc, pairs[(slice * SLABS + slab) % IN_PART], b, accumulate);
     }
   };
 };

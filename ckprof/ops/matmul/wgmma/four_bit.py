@@ -64,7 +64,7 @@ class Wgmma4(Wgmma):
         return self.kind
 
     def _misfit_of_kind(self, p: Matmul) -> str | None:
-        if p.groups and (self.stream_k or self.split_k > 1):
+        if p.groups and self.stream_k:
             return "only the device knows how many tiles there are to split"
         if p.up and self.tile_m != 32 * self.warps:
             return "a gated GEMM needs two slabs of accumulators in each warp"
@@ -88,6 +88,7 @@ class Wgmma4(Wgmma):
 
     def plan(self, problem: MatmulProblem, target: Target) -> Plan:
         def plan_of(p: Matmul) -> Plan:
+            p = p.with_groups_uncut() if self.split_k > 1 else p
             schedule = schedule_of(self, p, target)
             plan = p.plan(launch(self, p, target, schedule), self.tile_n * self.cluster_n)
             return plan.then(Plan((), scratch=schedule.scratch))

@@ -20,7 +20,7 @@ _LONG_SUM = 96  # steps, beside which a block's start costs little
 def schedule_of(c: Config, p: Matmul, target: Target) -> schedulers.Schedule:
     tiles, steps, slots = c.tiles(p), steps_of(p), target.persistent_clusters(c.multicast_blocks)
     slots *= 1 if target.emulated else c.resident
-    if p.groups:
+    if p.groups and c.split_k == 1:
         # Persistent blocks drift apart over a long k, and then no longer share b in the L2.
         is_long = steps >= _LONG_SUM and not c.is_pingpong
         return schedulers.over_groups(tiles, steps, tiles if is_long else slots, _order(c, p))

@@ -250,6 +250,10 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
   else __syncthreads();
   pdl_wait();
   pdl_launch_dependents();
+  if constexpr (is_same<Rows, UncutColumnGroups>) {
+    Work work;
+    if (!Scheduler(scheduler).next(work) || !order.has(work.tile)) return;
+  }
 
   if (!is_consumer) {
     if constexpr (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
