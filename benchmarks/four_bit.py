@@ -20,6 +20,7 @@ from humming.layer import HummingLayer
 import ckprof
 
 GROUP, ROTATED_BYTES, ROUNDS = 128, 120e6, 7
+LAYER = {"dtype": "bf16", "weights": "int4", "zero_point": True}
 RANGES = {16: "1 to 16", 256: "17 to 256", sys.maxsize: "over 256"}
 MOST_FOR_PYTORCH = 64  # rows, past which its kernel is many times slower than the others
 
@@ -77,7 +78,9 @@ def main(path):
         if record.op == "gemm":
             by_layer[record.problem["n"], record.problem["k"]].append(record)
     for (n, k), records in by_layer.items():
-        tuned, copies = ckprof.autotune("gemm", results=records), 2 + int(2 * ROTATED_BYTES / n / k)
+        sizes = [record.problem["m"] for record in records]
+        tuned = ckprof.autotune("gemm", m=sizes, n=n, k=k, **LAYER, results=records)
+        copies = 2 + int(2 * ROTATED_BYTES / n / k)
         makers = {"ckprof": partial(bound, tuned), "humming": humming, "int4pack": int4pack}
         layers = {name: [make(n, k) for _ in range(copies)] for name, make in makers.items()}
         for record in records:

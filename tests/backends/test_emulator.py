@@ -44,13 +44,13 @@ WAIT_EMPTY = "pipeline.await_empty(state);\n    mbarrier_arrive_expecting"
         (
             WGMMA,
             "mainloop.cuh",
-            "if (step) pipeline.release(previous);",
+            "if (step && !part) pipeline.release(previous);",
             "",
             Status.TIMEOUT,
         ),
         (MMA, "mma.cu", "__syncthreads();\n        free_stage", "free_stage", Status.WRONG),
         (MMA, "mma.cu", "        copy_async_wait<STAGES - 2>();", "", Status.WRONG),
-        (MMA, "epilogue.cuh", "at.row >= p.m || ", "", Status.WRONG),
+        (MMA, "epilogue.cuh", "at.row >= p.rows_of_d() || ", "", Status.WRONG),
     ],
 )
 def test_a_real_kernel_that_lacks_one_line_fails(
