@@ -20,6 +20,9 @@ cases:
     routing: skewed
     sizes: [{gated: false}, {gated: true}, {dtype: e4m3, scale: block}]
   - {op: grouped-gemm, groups: 4, m: 150, n: 136, k: 6144, instance: "wgmma_*_coop_*"}
+  - {op: gemm, m: 19, n: 200, k: 1152, weights: int4, packing: gptq, act_order: true, sample: 8}
+  - {op: gemm-gated, m: 70, n: 136, k: 416, weights: int4, packing: awq, group_size: 32, sample: 4}
+  - {op: grouped-gemm, groups: 37, m: 45, n: 136, k: 416, routing: skewed, weights: mxfp4, sample: 8}
   - {op: quantize, m: 9, k: [300, 20000], scale: [row, block]}
   - {op: layernorm, m: 3, n: [777, 40001, 262144], stats: true, write_sum: true}
   - {op: gelu, n: 5001, offset: {x: 3}}

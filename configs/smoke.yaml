@@ -18,4 +18,5 @@ cases:
   - {op: compress, m: 12, k: 208, dtype: int8, sample: 1}
   - {op: gemm-gated, m: 70, n: 72, k: 136}
   - {op: grouped-gemm, groups: 3, m: 150, n: 72, k: 144, dtype: e4m3, scale: block}
+  - {op: gemm, m: 9, n: 136, k: 256, weights: int4, zero_point: true, sample: 2}
   - {op: quantize, m: 9, k: 300, scale: block, sample: 1}

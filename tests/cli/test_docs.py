@@ -87,10 +87,10 @@ def test_snippets(checkout, monkeypatch, snippet):
         pytest.importorskip(module, reason=f"needs the {module} extra")
     if "SLURM" in snippet:
         pytest.skip("needs a Slurm cluster")
-    flags = {"instance": "simt_32x32*"}
+    flags = {"instance": "mma_64x16_*_s4_v16_w4" if "int4" in snippet else "simt_32x32*"}
     if why_no_gpu():
         flags["backend"], snippet = "emulator", snippet.replace('"cuda"', '"cpu"')
-        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=np.ones))
+        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=np.ones, full=np.full))
     if 'backend="ckprof"' in snippet:  # by its object, since ckprof may not be installed
         snippet = snippet.replace('"ckprof", options=', f"ckprof.torch.backend, options={flags} | ")
         monkeypatch.setattr("torch._inductor.compile", lambda module, *_: module.forward)
