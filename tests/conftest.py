@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import textwrap
 from functools import cache
 from typing import NamedTuple
@@ -25,6 +26,8 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+# Inductor takes longer to probe the host's vector instructions than to compile every test's model.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 
 def pytest_runtest_setup(item):

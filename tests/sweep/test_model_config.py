@@ -10,6 +10,7 @@ from ckprof.sweep.cases import read_sweeps
 from ckprof.sweep.models.defaults import DEFAULTS
 from ckprof.sweep.models.tasks import Serving
 
+QUICK = "--instance simt_32x32x16_t4x4 --no-edge-draws --no-time --no-baselines"
 SMALL = {
     "model_type": "llama",
     "hidden_size": 80,
@@ -301,7 +302,7 @@ def test_bad_files(layers, config, complaint):
 
 def test_the_command(ckprof, sweep):
     path = sweep(json.dumps(SMALL | {"vocab_size": 256}), "config.json")
-    done = ckprof("sweep --tokens 1,16 --sample 1 --no-time --no-baselines --json", path)
+    done = ckprof(f"sweep --tokens 1,16 {QUICK} --json", path)
     assert done.status == 0, done.err
     named = [(each["case"]["name"], each["problem"]["m"]) for each in done.records]
     assert named == [(k, m) for k in ("qkv+head", "output", "gate_up", "down") for m in (1, 16)]

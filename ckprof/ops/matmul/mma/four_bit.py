@@ -37,7 +37,7 @@ _START, _MEETING, _PART = 2.6, 1.2, 0.05
 _LATENCY = 0.9  # of a load, which the stages in flight have to cover
 _MEMORY_SHARE = 0.9  # of its peak
 _STEP_CYCLES, _FRAGMENT_CYCLES, _MMA_CYCLES = 150, 200, 16  # of one warp's step
-_SM_FRAGMENT_CYCLES, _SM_BYTES_A_CYCLE = 45, 40
+_SM_FRAGMENT_CYCLES, _SM_COLUMN_CYCLES, _SM_BYTES_A_CYCLE = 45, 2, 40
 _HOPPER_SHARE = 0.6  # of the tensor cores' peak, which takes wgmma
 _SUMS_RATE = 25e3  # bytes a microsecond, that one block stores or adds
 
@@ -82,9 +82,10 @@ class Mma4(Mma):
         cycles, fragments = 1e3 * target.ghz, self.warp_m // 16
         of_a_warp = _STEP_CYCLES + fragments * (_FRAGMENT_CYCLES + _MMA_CYCLES * self.warp_n)
         rate = 1e6 * target.peak_tflops * (_HOPPER_SHARE if target.wgmma else 1) / sms
+        unpacking = warps * fragments * _SM_FRAGMENT_CYCLES / cycles
         of_an_sm = slowest(
-            2 * self.tile_m * self.tile_n * slab.DEPTH / rate,
-            warps * fragments * _SM_FRAGMENT_CYCLES / cycles,
+            2 * self.tile_m * self.tile_n * slab.DEPTH / rate + unpacking,
+            warps * self.warp_n * _SM_COLUMN_CYCLES / cycles + unpacking,
             self._shared_bytes(p) / self.stages / _SM_BYTES_A_CYCLE / cycles,
         )
         alone = slowest(of_a_warp / cycles, _LATENCY / (self.stages - 1))

@@ -18,6 +18,8 @@ _MEMORY_SHARE = 0.9  # of its peak
 _STEP, _UNPACKING, _COLUMN = 0.05, 0.15, 0.0022
 # What a slab takes of an SM, which all its warpgroups share: to unpack, and for each column.
 _SM_UNPACKING, _SM_COLUMN = 0.1, 0.0025
+_E2M1 = 1.25  # MXFP4's unpacking, over int4's
+_CUT = 2.0  # the launch that cuts groups into tiles
 _LATENCY = 0.94  # of a load, which the stages in flight have to cover
 _INTO_A_BLOCK = 110e3
 _FROM_L2 = 50e3  # for each SM, with all of them loading
@@ -28,6 +30,8 @@ _FLAG, _HANDOVER_RATE = 1.5, 67e3
 
 def microseconds(c: Config, p: Matmul, target: Target) -> float:
     memory = operand_bytes(p) / (_MEMORY_SHARE * 1e3 * target.peak_gbps)
+    cut = _CUT if p.groups and c.split_k == 1 else 0
+    unpacking = _E2M1 if p.constants["is_mxfp4"] else 1
     p = as_plain(p, c.tile_n * c.cluster_n)
     places = target.resident_clusters(c.cluster)
     tiles, steps, slots = c.tiles(p), steps_of(p), c.resident * places
@@ -35,7 +39,7 @@ def microseconds(c: Config, p: Matmul, target: Target) -> float:
     each = last_steps = ceil_div(steps, c.split_k)
     later_waves = full_waves if last_wave else full_waves - 1
     sums = 4 * c.tile_m * c.tile_n
-    fixed = _START + (_CLUSTER_START if c.cluster > 1 else 0)
+    fixed = _START + cut + (_CLUSTER_START if c.cluster > 1 else 0)
     if c.split_k > 1:
         fixed += _GATHER + sums / _GATHER_RATE + later_waves * _START
     if c.stream_k and (split := c.split(p, slots)).parts > 1:
@@ -45,9 +49,11 @@ def microseconds(c: Config, p: Matmul, target: Target) -> float:
 
     slabs = c.tile_m // slab.ROWS
     a, b = slabs * slab.LEAST_BYTES, 2 * LINE * p.n / ceil_div(p.n, c.tile_n)
-    of_a_warpgroup = _STEP + slabs * 4 / c.warps * slowest(_UNPACKING, _COLUMN * c.tile_n)
+    of_a_warpgroup = _STEP + slabs * 4 / c.warps * slowest(
+        unpacking * _UNPACKING, _COLUMN * c.tile_n
+    )
     of_an_sm = slowest(
-        slabs * _SM_UNPACKING, slabs * _SM_COLUMN * c.tile_n, (a + b) / _INTO_A_BLOCK
+        slabs * unpacking * _SM_UNPACKING, slabs * _SM_COLUMN * c.tile_n, (a + b) / _INTO_A_BLOCK
     )
     from_l2 = (a / c.cluster_n + b / c.cluster_m) / _FROM_L2 * c.cluster / target.multiprocessors
 
