@@ -11,10 +11,12 @@ cases:
   - {name: Qwen3-32B output, zero_point: true, n: 5120, k: 8192, m: [13, 40, 358]}
   - {name: Qwen3-32B gate and up, zero_point: true, n: 51200, k: 5120, m: [1, 159, 2279]}
   - {name: Qwen3-32B down, zero_point: true, n: 5120, k: 25600, m: [12, 26, 1133]}
-  - name: gpt-oss-20b experts  # at 1, 8 and 64 tokens, each of which goes to four
+  - name: gpt-oss-20b experts  # each token goes to four
     op: grouped-gemm
     weights: mxfp4
     groups: 32
-    m: [4, 32, 256]
+    m: [32, 256]
     n: [5760, 2880]
     k: 2880
+    require: {gpu: H100 80GB HBM3, gbps: 2400}
+  - {name: gpt-oss-20b experts, op: grouped-gemm, weights: mxfp4, groups: 32, m: 4, n: [5760, 2880], k: 2880}

@@ -33,13 +33,13 @@ _TILES = (
 )
 
 # These are a fit to timings on Hopper. Times are in microseconds, and work in an SM's cycles.
-_START, _MEETING, _PART = 2.6, 1.2, 0.05
-_LATENCY = 0.9  # of a load, which the stages in flight have to cover
+_START, _MEETING, _PART = 4.58, 0.651, 0.531
+_LATENCY = 0.822  # of a load, which the stages in flight have to cover
 _MEMORY_SHARE = 0.9  # of its peak
-_STEP_CYCLES, _FRAGMENT_CYCLES, _MMA_CYCLES = 150, 200, 16  # of one warp's step
-_SM_FRAGMENT_CYCLES, _SM_COLUMN_CYCLES, _SM_BYTES_A_CYCLE = 45, 2, 40
-_HOPPER_SHARE = 0.6  # of the tensor cores' peak, which takes wgmma
-_SUMS_RATE = 25e3  # bytes a microsecond, that one block stores or adds
+_STEP_CYCLES, _FRAGMENT_CYCLES, _MMA_CYCLES = 461, 59, 4.92  # of one warp's step
+_SM_FRAGMENT_CYCLES, _SM_COLUMN_CYCLES, _SM_BYTES_A_CYCLE = 44.4, 1.53, 22.9
+_HOPPER_SHARE = 0.48  # of the tensor cores' peak, which takes wgmma
+_SUMS_RATE = 52.6e3  # bytes a microsecond, that one block stores or adds
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,21 @@ from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
 from ckprof.ops.matmul.wgmma.config import LINE, Config, steps_of
 
-_START = 2.6
-_CLUSTER_START = 0.1
+_START = 3.54
+_CLUSTER_START = 0.331
 _MEMORY_SHARE = 0.9  # of its peak
 # One warpgroup's step: its own instructions, each slab's unpacking, and each column's wgmmas.
-_STEP, _UNPACKING, _COLUMN = 0.05, 0.15, 0.0022
+_STEP, _UNPACKING, _COLUMN = 0.162, 0.071, 0.00159
 # What a slab takes of an SM, which all its warpgroups share: to unpack, and for each column.
-_SM_UNPACKING, _SM_COLUMN = 0.1, 0.0025
-_E2M1 = 1.25  # MXFP4's unpacking, over int4's
-_CUT = 2.0  # the launch that cuts groups into tiles
-_LATENCY = 0.94  # of a load, which the stages in flight have to cover
-_INTO_A_BLOCK = 110e3
-_FROM_L2 = 50e3  # for each SM, with all of them loading
-_STORE = 30e3
-_GATHER, _GATHER_RATE = 0.3, 35e3
-_FLAG, _HANDOVER_RATE = 1.5, 67e3
+_SM_UNPACKING, _SM_COLUMN = 0.16, 0.00231
+_E2M1 = 1.1  # MXFP4's unpacking, over int4's
+_CUT = 2.53  # the launch that cuts groups into tiles
+_LATENCY = 1.03  # of a load, which the stages in flight have to cover
+_INTO_A_BLOCK = 97.1e3
+_FROM_L2 = 145e3  # for each SM, with all of them loading
+_STORE = 40.4e3
+_GATHER, _GATHER_RATE = 0.32, 57e3
+_FLAG, _HANDOVER_RATE = 6.24, 81.8e3
 
 
 def microseconds(c: Config, p: Matmul, target: Target) -> float:
