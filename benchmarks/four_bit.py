@@ -7,10 +7,8 @@
 Each library goes round enough copies of the weights that none is in the L2 at its next turn.
 """
 
-import random
 import statistics
 import sys
-import time
 from collections import defaultdict
 from functools import partial
 
@@ -18,8 +16,9 @@ import torch
 from humming.layer import HummingLayer
 
 import ckprof
+from benchmarks.racing import ROTATED_BYTES, race
 
-GROUP, ROTATED_BYTES, ROUNDS = 128, 120e6, 7
+GROUP = 128
 LAYER = {"dtype": "bf16", "weights": "int4", "zero_point": True}
 RANGES = {16: "1 to 16", 256: "17 to 256", sys.maxsize: "over 256"}
 MOST_FOR_PYTORCH = 64  # rows, past which its kernel is many times slower than the others
@@ -45,30 +44,6 @@ def int4pack(n, k):
 def bound(tuned, n, k):
     scales, zeros = normal(n, k // GROUP), words((n // 8, k // GROUP))
     return tuned.bind(b=words((n, k // 8)), scale_b=scales, zero_b=zeros)
-
-
-def race(layers, x):
-    """Returns each library's median microseconds a launch. They take turns in shuffled order."""
-    graphs, times = {}, defaultdict(list)
-    for name, copies in layers.items():
-        calls = copies * -(-12 // len(copies))
-        for layer in copies:
-            layer(x)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            for layer in calls:
-                layer(x)
-        graphs[name] = graph, len(calls)
-    for _ in range(1 + ROUNDS):
-        for name, (graph, launches) in random.sample([*graphs.items()], len(graphs)):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            time.sleep(0.005)
-            torch.cuda._sleep(1_500_000)  # which hides the host's time
-            start.record()
-            graph.replay()
-            end.record()
-            end.synchronize()
-            times[name].append(1e3 * start.elapsed_time(end) / launches)
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 
 @torch.no_grad()

@@ -14,3 +14,5 @@ cases:
   - op: gemm-gated
   - op: grouped-gemm
   - op: quantize
+  - op: attention
+  - op: attention-decode

@@ -23,6 +23,17 @@ cases:
   - {op: gemm, m: 19, n: 200, k: 1152, weights: int4, packing: gptq, act_order: true, sample: 8}
   - {op: gemm-gated, m: 70, n: 136, k: 416, weights: int4, packing: awq, group_size: 32, sample: 4}
   - {op: grouped-gemm, groups: 37, m: 45, n: 136, k: 416, routing: skewed, weights: mxfp4, sample: 8}
+  - op: attention
+    batch: 3
+    heads: 6
+    kv_heads: 1
+    seq: 131
+    dtype: fp16
+    sample: 4
+    sizes:
+      - {head_dim: 72, kv_seq: 70}
+      - {head_dim: 64, causal: true, ragged: true, window: 50}
+  - {op: attention-decode, batch: 5, heads: 14, kv_heads: 2, kv_seq: 333, head_dim: 72, dtype: fp16, lengths: skewed}
   - {op: quantize, m: 9, k: [300, 20000], scale: [row, block]}
   - {op: layernorm, m: 3, n: [777, 40001, 262144], stats: true, write_sum: true}
   - {op: gelu, n: 5001, offset: {x: 3}}

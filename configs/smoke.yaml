@@ -19,4 +19,6 @@ cases:
   - {op: gemm-gated, m: 70, n: 72, k: 136}
   - {op: grouped-gemm, groups: 3, m: 150, n: 72, k: 144, dtype: e4m3, scale: block}
   - {op: gemm, m: 9, n: 136, k: 256, weights: int4, zero_point: true, sample: 2}
+  - {op: attention, batch: 1, heads: 2, kv_heads: 1, seq: 70, head_dim: 64, dtype: fp16, causal: true, sample: 2}
+  - {op: attention-decode, batch: 2, heads: 4, kv_heads: 1, kv_seq: 70, head_dim: 64, dtype: fp16, sample: 1}
   - {op: quantize, m: 9, k: 300, scale: block, sample: 1}

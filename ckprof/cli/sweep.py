@@ -44,6 +44,7 @@ _FLAGS = (
     ),
     click.Option(["--tp"], metavar="N", help="For a config.json: one GPU's share, of so many."),
     click.Option(["--dtype"], metavar="bf16|fp16", help="For a config.json: sweep it unquantised."),
+    click.Option(["--attention"], is_flag=True, help="For a config.json: add its attention."),
     click.Option(["--resume"], is_flag=True, help="Skip problems that --out already holds."),
     click.Option(["--shard"], metavar="I/N", help="Only every N-th problem; I counts from 1."),
     click.Option(["--devices"], metavar="all|0,1", help="Use these GPUs, with one worker each."),
@@ -126,7 +127,7 @@ def _chosen_tasks(flags: Mapping[str, Any], omissions: Omissions) -> list[Task]:
 
 
 def _serving(flags: Mapping[str, Any]) -> Serving | None:
-    given: dict[str, Any] = {}
+    given: dict[str, Any] = {"attention": True} if flags["attention"] else {}
     if flags["tokens"] is not None:
         given["tokens"] = token_counts(flags["tokens"], "--tokens")
     if flags["tp"] is not None:

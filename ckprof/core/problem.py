@@ -88,6 +88,10 @@ class Problem(Options, ABC):
         """Returns the field that pads this tensor's rows, if kernels take that at run time."""
         return None
 
+    def strides_field(self, tensor: str) -> str | None:
+        """Returns the field that gives the strides of all this tensor's axes but the last."""
+        return None
+
     def unread_inputs(self) -> Sequence[str]:
         """Returns the op's inputs that these options leave out. Loading one is no error."""
         return ()
@@ -98,6 +102,9 @@ class Problem(Options, ABC):
 
     def completed(self, inputs: dict[str, Array], kept: Collection[str], seed: int) -> None:
         """Replaces the inputs that are made from others, except those to be `kept`."""
+
+    def for_exact_pass(self, inputs: dict[str, Array]) -> None:
+        """Changes that pass's small integers, where they need a pattern to show every fault."""
 
     def notices(self, drawn: Mapping[str, Array]) -> Iterable[str]:
         """Returns what a user may not expect of the generated inputs, or of the check."""

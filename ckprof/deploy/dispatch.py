@@ -29,7 +29,9 @@ _MOST_PLANS = 64  # that are kept of one instance
 _CHECKING = threading.Lock()  # several functions may share a profiler
 
 
-Strides: TypeAlias = tuple[tuple[str, int | None], ...]  # of padded rows, by the problem's field
+Strides: TypeAlias = tuple[
+    tuple[str, Any], ...
+]  # of arrays that are not contiguous, by the problem's field
 
 
 class Size(NamedTuple):

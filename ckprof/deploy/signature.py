@@ -17,7 +17,7 @@ class Reading(NamedTuple):
 
     layouts: Mapping[str, Layout]  # with their batch axes joined
     size: int  # the first tuned problem's, where no array shows it
-    row_strides: Mapping[str, int | None]  # by field
+    row_strides: Mapping[str, Any]  # by field: a row's, or those of all the outer axes
     batch_axes: tuple[int, ...]  # that outputs have in place of their first
 
 
@@ -55,7 +55,7 @@ class Signature:
 
     def read(self, given: Mapping[str, Layout]) -> Reading:
         layouts, batch_axes = dict(given), tuple[int, ...]()
-        row_strides: dict[str, int | None] = {}
+        row_strides: dict[str, Any] = {}
         for name, layout in given.items():
             spare_axes = len(layout.shape) - self.ranks[name]
             if spare_axes > 0 and name in self._batched:
@@ -64,13 +64,15 @@ class Signature:
                     batch_axes = layout.shape[: spare_axes + 1]
             if (field := self._stride_fields[name]) and spare_axes >= 0:
                 row_strides[field] = row_strides.get(field) or _padded_stride(layouts[name])
+            if (field := self.problem.strides_field(name)) and spare_axes >= 0:
+                row_strides[field] = _outer_strides(layouts[name])
         size = self._tuned_size
         if self.size and self.size.tensor in layouts:
             shape = layouts[self.size.tensor].shape
             size = shape[self.size.axis] if self.size.axis < len(shape) else size
         return Reading(layouts, size, row_strides, batch_axes)
 
-    def problem_at(self, size: int, row_strides: Mapping[str, int | None]) -> Problem:
+    def problem_at(self, size: int, row_strides: Mapping[str, Any]) -> Problem:
         sizes = {self.size.name: size} if self.size else {}
         return self.problem.replaced(**sizes, **row_strides)
 
@@ -123,6 +125,14 @@ def _joined(name: str, layout: Layout, count: int) -> Layout:
     return layout._replace(
         shape=(math.prod(shape[:count]), *shape[count:]), strides=(stride, *strides[count:])
     )
+
+
+def _outer_strides(layout: Layout) -> tuple[int, ...] | None:
+    """Returns None for a contiguous array. An axis of one element has no stride to speak of."""
+    shape, strides = layout.shape, layout.strides
+    tight = [math.prod(shape[axis + 1 :]) for axis in range(len(shape) - 1)]
+    found = [strides[axis] if shape[axis] > 1 else step for axis, step in enumerate(tight)]
+    return None if found == tight or 0 in shape else tuple(map(int, found))
 
 
 def _padded_stride(layout: Layout) -> int | None:

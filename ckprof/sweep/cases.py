@@ -41,7 +41,7 @@ def read_sweeps(
     total, omissions = 0, omissions or Omissions()
     models = {path: config.read(path) for path in paths}
     if serving and not any(models.values()):
-        raise UsageError("--tokens, --tp and --dtype are for a model's config.json")
+        raise UsageError("--tokens, --tp, --dtype and --attention are for a model's config.json")
     for path in paths:
         tasks: list[Task] | None
         if model := models[path]:

@@ -173,6 +173,8 @@ class Workload:
         }
         inputs = {t.name: {**given, **drawn}[t.name] for t in problem.tensors() if t.is_read}
         problem.completed(inputs, given, draw.seed)
+        if draw.fill is Fill.EXACT:
+            problem.for_exact_pass(inputs)
         data = _Data(inputs, {k: self.buffers[k].pristine(x) for k, x in inputs.items()})
         if self.settings.verify:
             data.checker = self._checker(draw, data, problem)

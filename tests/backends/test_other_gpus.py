@@ -38,7 +38,8 @@ def test_every_op_has_instances_that_fit(gpu):
     assert gpu_named(gpu.name) is gpu
     target = Target.of_gpu(gpu)
     for name in ops.built_in_names():
-        problem, instances = fitting(name, target)
+        lacks_default = name.startswith("attention") and not target.bf16
+        problem, instances = fitting(name, target, **({"dtype": "fp16"} if lacks_default else {}))
         launches = instances[0].planned(problem, target).launches
         assert max(launch.shared_bytes for launch in launches) <= target.shared_bytes
 

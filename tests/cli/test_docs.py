@@ -87,7 +87,8 @@ def test_snippets(checkout, monkeypatch, snippet):
         pytest.importorskip(module, reason=f"needs the {module} extra")
     if "SLURM" in snippet:
         pytest.skip("needs a Slurm cluster")
-    flags = {"instance": "mma_64x16_*_s4_v16_w4" if "int4" in snippet else "simt_32x32*"}
+    instances = {"int4": "mma_64x16_*_s4_v16_w4", '"attention"': "mma_64x32_*", "": "simt_32x32*"}
+    flags = {"instance": next(name for word, name in instances.items() if word in snippet)}
     if why_no_gpu():
         flags["backend"], snippet = "emulator", snippet.replace('"cuda"', '"cpu"')
         monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=np.ones, full=np.full))

@@ -182,6 +182,22 @@ def test_an_export_prepares_its_weights_once_for_every_size(ckprof, profile, tmp
         assert (once == whole).all() and (once == tuned(a, *weights)).all()
 
 
+@needs_nvcc
+def test_ragged_attention_is_exported_for_any_count_of_tokens(ckprof, profile, tmp_path):
+    fields = {"batch": 2, "heads": 2, "head_dim": 64, "ragged": True}
+    name, file = "wgmma_128x48_h1_q2", tmp_path / "attention.cu"
+    records = [profile("attention", tokens=x, instance=name, **fields) for x in (20, 90)]
+    if not records[0].tested:
+        pytest.skip("wgmma needs Hopper")
+    (tmp_path / "r.jsonl").write_text("\n".join(timed(record).to_json() for record in records))
+    done = ckprof("export attention --ragged --from", tmp_path / "r.jsonl", "-o", file)
+    assert done.status == 0, done.err
+    assert "describe(argument1, (const char*)k_ + " in file.read_text()
+    nvcc(file, "-DCKPROF_EXAMPLE", "-o", "attention")
+    ran = subprocess.run([tmp_path / "attention"], capture_output=True, text=True)
+    assert ("error: " in ran.stderr) if why_no_gpu() else ("checksum" in ran.stdout)
+
+
 def test_a_users_winners_become_a_constexpr_table(ckprof, profile, tmp_path):
     op, records = load(EXAMPLES / "axpy.py"), tmp_path / "r.jsonl"
     pairs = (64, "WIDTH=2,THREADS=128"), (4096, "WIDTH=4,THREADS=256")

@@ -9,6 +9,7 @@ from planted import mutated
 GEMM = {"m": 72, "n": 136, "k": 200}
 FP8 = {"m": 72, "n": 136, "k": 272, "dtype": "e4m3", "layout": "NT"}
 INT4 = {"m": 40, "n": 136, "k": 384, "dtype": "bf16", "weights": "int4", "zero_point": True}
+HEAD = {"batch": 1, "heads": 1, "kv_heads": 1, "head_dim": 64}
 SIMT, WGMMA = "simt_32x32x16_t4x4", "wgmma_64x64_pingpong_c1x1_s8"
 MMA, SPLIT = "mma_64x64_w32x32_k128_s4_v16", "wgmma_64x64_pingpong_k3_s8"
 TILES, ROWS = "tiles_r128_w128_t256_input", "rows_t128_r1_v1"
@@ -26,6 +27,10 @@ SETUPS = {
     "int4": ("gemm", "wgmma_128x16_pingpong_c1x1_s3_w4", INT4),
     "int4 split": ("gemm", "mma_128x16_w32x16_k256_s3_v16_w4_split2", INT4),
     "mxfp4": ("gemm", "wgmma_128x16_pingpong_c1x1_s3_w4", GEMM | {"k": 160, "weights": "mxfp4"}),
+    "attention": ("attention", "wgmma_128x48_h1_q2", HEAD | {"seq": 130, "causal": True}),
+    # So long a row is flat, and only the planted keys show what it has lost.
+    "long row": ("attention", "mma_64x16_w16", HEAD | {"seq": 1, "kv_seq": 2000}),
+    "decode": ("attention-decode", "mma_k16_s3_w4", HEAD | {"kv_seq": 2000}),
     "quantize": ("quantize", "l8_r2", {"m": 5, "k": 300, "scale": "block"}),
     "layernorm": ("layernorm", ROWS, {"m": 5, "n": 777}),
     "gelu": ("gelu", "v16_t128_u1", {"n": 1001}),
@@ -53,6 +58,12 @@ FAULTS = [
     ("int4", "a stale line of a", "pipeline.cuh", "A::LINES + i / WEIGHTS", "A::LINES"),
     ("int4 split", "a dropped part", "split_k.cuh", "part = 0; part <", "part = 1; part <"),
     ("mxfp4", "a stale scale", "slab.cuh", "byte = slice / 2 * 2 +", "byte ="),
+    ("attention", "a mask off by one", "tiles.cuh", "row) + 1, tile.keys)", "row), tile.keys)"),
+    ("attention", "a missing rescale", "attention/wgmma.cu", "softmax.rescale(outputs);", ""),
+    ("attention", "a missing barrier", "attention/wgmma.cu", "shared.of_v.await_full(at_v);", ""),
+    ("long row", "a dropped block", "attention/mma.cu", "warp.add", "if (block != 77) warp.add"),
+    ("decode", "a dropped last key", "decode.cu", "min(length, first", "min(length - 1, first"),
+    ("decode", "a dropped part", "join.cu", "other = 1;", "other = 2;"),
     ("quantize", "truncation", "quantize.cu", "bits + 0x7ffff", "bits"),
     ("layernorm", "an unbiased variance", "layernorm.cu", "/ p.n + p.eps", "/ (p.n - 1) + p.eps"),
     ("layernorm", "a missing beta", "layernorm.cu", "scale[i], shift[i]", "scale[i], 0"),

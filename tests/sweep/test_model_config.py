@@ -44,9 +44,9 @@ DEEPSEEK = {
 def layers(sweep):
     """By name, each layer's task at 3 tokens."""
 
-    def read(config, tp=1, omissions=None, dtype=None):
+    def read(config, tp=1, omissions=None, dtype=None, attention=False):
         path = sweep(config if isinstance(config, bytes) else json.dumps(config), "config.json")
-        tasks = read_sweeps([path], {}, omissions, Serving((3,), tp, dtype))
+        tasks = read_sweeps([path], {}, omissions, Serving((3,), tp, dtype, attention))
         return {name: task for task in tasks for name in task.tags}
 
     return read
@@ -213,7 +213,20 @@ def test_a_missing_key_has_the_default_of_transformers(layers, family):
     transformers = pytest.importorskip("transformers", reason="needs transformers")
     whole = transformers.AutoConfig.for_model(family).to_dict()
     least = {key: whole[key] for key in ("model_type", "vocab_size") if key in whole}
-    assert layers(least) == layers(whole)
+    assert layers(least, attention=True) == layers(whole, attention=True)
+
+
+def test_attention_has_the_models_heads_windows_and_cap(ckprof, sweep):
+    config = {"model_type": "gemma2", "sliding_window": 100, "query_pre_attn_scalar": 64}
+    path = sweep(json.dumps(config), "config.json")
+    tasks = read_sweeps([path], {}, None, Serving((1, 300), tp=2, attention=True))
+    assert [task.label for task in tasks if "attention" in task.op.name] == [
+        "attention-decode 1x4/2x2048x256 bf16 scale=0.125 softcap=50.0",
+        "attention 1x4/2x300x256 bf16 causal scale=0.125 softcap=50.0",
+        "attention-decode 1x4/2x2048x256 bf16 scale=0.125 window=100 softcap=50.0",
+        "attention 1x4/2x300x256 bf16 causal scale=0.125 window=100 softcap=50.0",
+    ]
+    assert "attention-decode" in ckprof("sweep --attention --dry-run", path).out
 
 
 def test_plain_mlps_have_their_own_gelu(layers):

@@ -141,7 +141,8 @@ def _load(library: bytes, rank: int = 0, mode: int = ctypes.RTLD_LOCAL) -> ctype
 
 def _encoded_map(description: TensorMap, address: int) -> bytes:
     """Encodes `Map` of `state.h`, and keeps the rules of cuTensorMapEncodeTiled."""
-    _, element_bytes, extents, stride_bytes, box, *_ = description
+    _, element_bytes, extents, stride_bytes, box, offset, *_ = description
+    address += offset
     if (
         any(value % 16 for value in (address, *stride_bytes))
         or max(stride_bytes) >= 1 << 40

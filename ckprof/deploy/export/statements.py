@@ -82,6 +82,8 @@ def _launch(launch: KernelLaunch, spaces: Mapping[Kernel, str]) -> Iterator[str]
             )
             yield f"    CUtensorMap argument{i};"
             place = _value(Pointer(argument.tensor))
+            if isinstance(argument.offset, Symbol) or argument.offset:
+                place = f"(const char*){place} + {text_of(argument.offset)}"
             size = argument.element_bytes
             yield f"    CKPROF_TRY(describe(argument{i}, {place}, {size}, {lists}));"
         else:

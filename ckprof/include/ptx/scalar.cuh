@@ -82,6 +82,12 @@ DEVICE float tanh_approx(float x) {
   return x;
 }
 
+// Within 2^-22 of 2^x, as a share of it. A subnormal result becomes zero.
+DEVICE float exp2_approx(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Without the policy the L2 would evict the line first too, which costs 3% of an H100's bandwidth.
 DEVICE uint4 load_past_l1(const uint4* from) {
 #if __CUDA_ARCH__ == 750

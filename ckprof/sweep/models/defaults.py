@@ -16,10 +16,11 @@ def _model(blocks: int, sizes: tuple[int, ...], *mixture: int, **more: Any) -> d
 
 # Its activation outranks a stale `hidden_act: gelu`.
 _GEMMA = _model(26, (2304, 9216, 8, 4), head_dim=256, activation_function="gelu_pytorch_tanh")
+_GEMMA |= {"sliding_window": 4096, "query_pre_attn_scalar": 256}
 _ENCODER = _model(12, (768, 3072, 12), **_BIASED)
 DEFAULTS: dict[str, dict[str, Any]] = {
     "llama": _model(32, (4096, 11008, 32)),
-    "mistral": _model(32, (4096, 14336, 32, 8)),
+    "mistral": _model(32, (4096, 14336, 32, 8), sliding_window=4096),
     "mixtral": _model(32, (4096, 14336, 32, 8), 8, 2),
     "olmoe": _model(16, (2048, 2048, 16), 64, 8),
     "phi3": _model(32, (3072, 8192, 32)),
@@ -31,8 +32,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "deepseek_v3": _model(61, (7168, 18432, 128, 128), 256, 8, 2048, **_LATENT)
     | {"n_shared_experts": 1, "first_k_dense_replace": 3},
     "gpt_oss": _model(36, (2880, 2880, 64, 8), 128, 4, head_dim=64, attention_bias=True)
-    | {"vocab_size": 201088},
-    "gemma2": _GEMMA | {"vocab_size": 256000},
+    | {"vocab_size": 201088, "sliding_window": 128},
+    "gemma2": _GEMMA | {"vocab_size": 256000, "attn_logit_softcapping": 50.0},
     "gemma3": _GEMMA | {"vocab_size": 262208},
     "gemma3_text": _GEMMA | {"vocab_size": 262208},
     "gpt2": _BIASED | {"n_embd": 768, "n_head": 12, "n_layer": 12, "hidden_act": "gelu_new"},

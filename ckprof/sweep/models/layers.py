@@ -66,12 +66,17 @@ class Model:
             raise UsageError(f"--tp {self._tp} does not divide the model's {whole} {of_what}")
         return whole // self._tp
 
-    def _attention(self) -> Iterator[Layer]:
+    def heads(self) -> tuple[int, int, int]:
+        """Returns this GPU's numbers of query heads and of KV heads, and the size of each."""
         config, heads = self.config, self._share(self._heads, "heads")
         width = config.count("head_dim", otherwise=self._hidden // self._heads)
         kv_heads = config.count("num_key_value_heads", otherwise=self._heads)
         # A KV head is never cut: several GPUs hold the same one.
         kv_heads = 1 if self._tp % kv_heads == 0 else self._share(kv_heads, "KV heads")
+        return heads, kv_heads, width
+
+    def _attention(self) -> Iterator[Layer]:
+        config, (heads, kv_heads, width) = self.config, self.heads()
         bias = config.has("attention_bias")
         qkv_bias = config.has("qkv_bias") if "qkv_bias" in config.values else bias
         q, kv = heads * width, kv_heads * width

@@ -10,6 +10,7 @@ from ckprof.core.problem import Problem
 from ckprof.core.task import Omissions, Task
 from ckprof.core.values import MAX_PROBLEMS, Text
 from ckprof.sweep import keys
+from ckprof.sweep.models import attention
 from ckprof.sweep.models.config import Config
 from ckprof.sweep.models.layers import Layer, Model
 from ckprof.sweep.models.quantization import FP8, Flags, Quantization
@@ -18,11 +19,12 @@ _TYPES = {"bfloat16": "bf16", "float16": "fp16"}
 
 
 class Serving(NamedTuple):
-    """Holds --tokens, --tp and --dtype."""
+    """Holds --tokens, --tp, --dtype and --attention."""
 
     tokens: tuple[int, ...] = (1, 16, 512, 4096)
     tp: int = 1
     dtype: str | None = None  # in place of the model's own, and of its quantization
+    attention: bool = False
 
 
 def tasks(
@@ -42,6 +44,11 @@ def tasks(
                 with about(f"the layer {layer.name}"):
                     for gemm in _gemms(layer, serving, dtype, flags):
                         names.setdefault(gemm, []).append(layer.name)
+        if serving.attention and model.type == "deepseek_v3":
+            notices.append("ckprof has no kernel for its latent attention, so that is left out")
+        elif serving.attention:
+            with about("its attention"):
+                names |= {x: [x[0]] for x in attention.problems(model, serving.tokens, dtype)}
     omissions.notices.extend(f"{path}: {notice}" for notice in notices)
     found = []
     for (name, problem), tags in names.items():

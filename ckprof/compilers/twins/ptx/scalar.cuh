@@ -37,6 +37,8 @@ template <u32 MASK, u32 BITS> DEVICE u32 masked_or(u32 x) { return (x & MASK) | 
 // Rounded to 12 bits, so that a kernel which needs the precise tanh does not pass with this one.
 DEVICE float tanh_approx(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & ~0xfff); }
 
+DEVICE float exp2_approx(float x) { return x < -126 ? 0 : exp2f(x); }
+
 DEVICE u64 compare_and_swap(u64* at, u64 expected, u64 value) {
   __threadfence();
   return atomicCAS(at, expected, value);

@@ -11,6 +11,6 @@ DEVICE void wgmma(AccumulatorOf<T> (&d)[COUNT], u64 a, u64 b, u32 metadata, bool
   emu::wgmma({FORMAT_OF<T>, d, 2 * COUNT, a, b, K_MAJOR_A, K_MAJOR_B, accumulate, IS_SPARSE, metadata});
 }
 
-template <class T, int COUNT> DEVICE void wgmma(float (&d)[COUNT], const u32 (&a)[4], u64 b, bool accumulate) {
-  emu::wgmma({FORMAT_OF<T>, d, 2 * COUNT, 0, b, true, true, accumulate, false, 0, true, {a[0], a[1], a[2], a[3]}});
+template <class T, bool K_MAJOR_B = true, int COUNT> DEVICE void wgmma(float (&d)[COUNT], const u32 (&a)[4], u64 b, bool accumulate) {
+  emu::wgmma({FORMAT_OF<T>, d, 2 * COUNT, 0, b, true, K_MAJOR_B, accumulate, false, 0, true, {a[0], a[1], a[2], a[3]}});
 }

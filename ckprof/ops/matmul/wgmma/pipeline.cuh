@@ -5,48 +5,24 @@
 constexpr int B_OFFSET = ceil_div(A::BYTES, 1024) * 1024;
 
 using StageBuffers = u8[STAGES][B_OFFSET + A::LINES * WEIGHTS * B::BYTES];
-struct Barriers { u64 full[STAGES], empty[STAGES], gathered; };
-
-// A place in the pipeline, and the parity of the laps before it.
-struct PipelineState {
-  int stage = 0, parity = 0;
-
-  DEVICE void next() {
-    if (++stage == STAGES) {
-      stage = 0;
-      parity ^= 1;
-    }
-  }
-  DEVICE void skip(u32 steps) {
-    parity ^= (stage + steps) / STAGES % 2;
-    stage = (stage + steps) % STAGES;
-  }
-};
+using PipelineState = RingPlace<STAGES>;
+struct Barriers : Ring<STAGES> { u64 gathered; };
 
 struct Pipeline {
   StageBuffers& stages;
   Barriers& barriers;
   A::SideData (&side_data)[STAGES];
 
-  DEVICE u32 full(int stage) const { return address_of(&barriers.full[stage]); }
-  DEVICE u32 empty(int stage) const { return address_of(&barriers.empty[stage]); }
-
-  DEVICE void init() const {
-#pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) {
-      mbarrier_init(full(stage), 1 + A::SIDE_LANES);
-      mbarrier_init(empty(stage), TILE_WARPS * CLUSTER);
-    }
-  }
-
-  DEVICE void await_empty(PipelineState state) const { mbarrier_wait(empty(state.stage), state.parity ^ 1); }
+  DEVICE u32 full(int stage) const { return barriers.full(stage); }
+  DEVICE void init() const { barriers.init(1 + A::SIDE_LANES, TILE_WARPS * CLUSTER); }
+  DEVICE void await_empty(PipelineState state) const { barriers.await_empty(state); }
 
   // Tells every block of the cluster that this warp is done with the stage.
   DEVICE void release(int stage) const {
     const int lane = threadIdx.x % 32;
     if (lane >= CLUSTER) return;
-    if constexpr (CLUSTER > 1) mbarrier_arrive_at(empty(stage), lane);
-    else mbarrier_arrive(empty(stage));
+    if constexpr (CLUSTER > 1) mbarrier_arrive_at(barriers.empty(stage), lane);
+    else mbarrier_arrive(barriers.empty(stage));
   }
 };
 

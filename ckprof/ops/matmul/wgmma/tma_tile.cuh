@@ -3,9 +3,9 @@
 // A cluster's blocks take neighbouring tiles of d. Each fetches its share of the operand that they
 // have in common, and multicasts it. The matrix's rows must start on multiples of 16 bytes.
 #pragma once
+#include "stages.cuh"
 #include "tile.cuh"
 
-constexpr int LINE = 128;  // bytes in a row of shared memory: the width of the swizzle
 constexpr int TILE_K = LINE / sizeof(Input);
 
 // The blocks of a cluster that fetch one operand together.
@@ -62,12 +62,7 @@ template <int EXTENT, bool K_MAJOR, int BLOCKS, bool WHOLE_SHARES = false> struc
     prefetch_to_l2(K_MAJOR ? from.at(batch, across, along) : from.at(batch, along, across));
   }
 
-  // A wgmma descriptor counts in 16 bytes: the address, the step between panels, the step between
-  // groups of eight rows. Its top bits select the 128-byte swizzle.
-  DEVICE static u64 descriptor(u32 tile) {
-    constexpr u64 PANEL_STEP = K_MAJOR ? 1 : PANEL_ROWS * LINE / 16, GROUP_STEP = 8 * LINE / 16;
-    return (tile & 0x3ffff) / 16 | PANEL_STEP << 16 | GROUP_STEP << 32 | 1ull << 62;
-  }
+  DEVICE static u64 descriptor(u32 tile) { return K_MAJOR ? operand_descriptor(tile) : operand_descriptor(tile, PANEL_ROWS * LINE); }
 
   // Returns what to add to a descriptor for a later slab of 64 rows, and a later one of `slices` along k.
   DEVICE static u64 step_to(int slab, int slice, int slices) {

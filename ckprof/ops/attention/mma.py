@@ -1,0 +1,72 @@
+"""Defines the instances of `mma.cu`. Its estimates follow from the hardware's rates alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ckprof.core.dtypes import DType
+from ckprof.core.instance import Instance
+from ckprof.core.plan import KernelLaunch, Plan, Pointer, round_up
+from ckprof.core.symbols import int64
+from ckprof.core.target import Target
+from ckprof.ops.attention.heads import HeadsProblem
+from ckprof.ops.attention.problem import Attention
+from ckprof.ops.attention.tiles import Tiling
+
+_SOURCE = Path(__file__).with_name("mma.cu")
+_MOST_ACCUMULATORS = 200  # registers a thread
+_HOPPER_SHARE, _OTHERS_SHARE = 0.4, 0.7  # of the tensor cores' peak; Hopper's takes wgmma
+_TILE_BLOCKS = 1  # that take as long as a tile's start and end
+
+
+def pitch(problem: HeadsProblem) -> int:
+    """Returns the bytes of a row in shared memory, as `warp.cuh` has them."""
+    return 2 * round_up(vars(problem)["head_dim"], 16) + 16
+
+
+def lacks_type(problem: HeadsProblem, target: Target) -> str | None:
+    is_lacking = problem.dtype is DType.BF16 and not target.bf16
+    return "tensor cores take bf16 from sm_80 on" if is_lacking else None
+
+
+@dataclass(frozen=True)
+class Mma(Instance[Attention]):
+    family = "mma"
+    name_format = "mma_{rows}x{keys}_w{warp_rows}"
+    rows: int
+    keys: int
+    warp_rows: int
+
+    @property
+    def _tiling(self) -> Tiling:
+        return Tiling(self.rows, 1, self.keys)
+
+    def unsupported(self, problem: Attention, target: Target) -> str | None:
+        if self.warp_rows * (problem.head_dim + self.keys) // 32 > _MOST_ACCUMULATORS:
+            return "a warp lacks the registers for heads of this size"
+        return lacks_type(problem, target) or self._tiling.misfit(problem)
+
+    def estimate(self, problem: Attention, target: Target) -> float:
+        tiles, blocks, longest = self._tiling.load(problem)
+        share = _HOPPER_SHARE if target.wgmma else _OTHERS_SHARE
+        # Each warp reads all the keys from shared memory, and each block from the L2.
+        share /= (1 + 6 / self.warp_rows) * (1 + 12 / self.keys) * (1 + 12 / self.rows)
+        flops = 4 * self.rows * self.keys * round_up(problem.head_dim, 16)
+        block_us = flops * target.multiprocessors / (1e6 * share * target.peak_tflops)
+        on_an_sm = max((blocks + _TILE_BLOCKS * tiles) / target.multiprocessors, longest)
+        return max(on_an_sm * block_us, target.copy_us(problem.bytes))
+
+    def plan(self, problem: Attention, target: Target) -> Plan:
+        tiling = self._tiling
+        kernel = tiling.kernel(problem, _SOURCE, "attention_mma", warp_rows=self.warp_rows)
+        tensors = ((Pointer(x), *map(int64, problem.view(x).strides[:3])) for x in "qkvo")
+        arguments = *tensors, tiling.argument(problem, target)
+        grid, block = (tiling.tiles(problem),), (self.rows // self.warp_rows * 32,)
+        shared_bytes = (self.rows + 2 * self.keys) * pitch(problem)
+        return Plan((KernelLaunch(kernel, grid, block, arguments, shared_bytes),))
+
+
+INSTANCES = (
+    *Mma.space(rows=[128], keys=[64, 32, 128], warp_rows=[32, 16]),
+    *Mma.space(rows=[64], keys=[64, 32, 128, 16], warp_rows=[16]),
+    Mma(256, 64, 32),
+)

@@ -1,0 +1,48 @@
+"""Lists a model's attention, as one of `tp` GPUs has it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ckprof import ops
+from ckprof.core.problem import Problem
+from ckprof.core.values import Integer, Real
+from ckprof.sweep.models.layers import Model
+
+_ENCODERS = "bert", "roberta", "vit"
+_PARTLY_WINDOWED = "gemma2", "gemma3", "gemma3_text", "gpt_oss", "qwen2", "qwen2_moe", "qwen3"
+_MOST_DECODED = 256  # sequences at once. A larger count of tokens is a prompt alone.
+_CACHED_KEYS = 2048
+
+
+def problems(model: Model, tokens: Sequence[int], dtype: str) -> Iterator[tuple[str, Problem]]:
+    """Yields each with its op's name. A count of tokens is one prompt, and a batch to decode."""
+    config, (heads, kv_heads, head_dim) = model.config, model.heads()
+    scalar = config.get(Real(1e-12), "query_pre_attn_scalar")
+    fields: dict[str, Any] = {"heads": heads, "kv_heads": kv_heads, "head_dim": head_dim}
+    fields |= {"dtype": dtype, "scale": scalar and scalar**-0.5}
+    fields |= {"softcap": config.get(Real(), "attn_logit_softcapping")}
+    is_causal = model.type not in _ENCODERS
+    for window in _windows(model):
+        for count in tokens:
+            if count > 1 or not is_causal:
+                own = {"batch": 1, "seq": count, "causal": is_causal, "window": _of(window, count)}
+                yield "attention", ops.built_in("attention").problem.of(**fields, **own)
+            if count <= _MOST_DECODED and is_causal:
+                own = {"batch": count, "kv_seq": _CACHED_KEYS, "window": _of(window, _CACHED_KEYS)}
+                op = ops.built_in("attention-decode")
+                yield op.name, op.problem.of(**fields, **own)
+
+
+def _windows(model: Model) -> list[int | None]:
+    """Returns the windows that its blocks have. Qwen's files name one even where it is off."""
+    config = model.config
+    is_off = model.type.startswith("qwen") and not config.has("use_sliding_window")
+    window = None if is_off else config.get(Integer(), "sliding_window")
+    if kinds := config.names("layer_types"):
+        return [window if kind == "sliding_attention" else None for kind in sorted({*kinds})]
+    return [None, window] if model.type in _PARTLY_WINDOWED else [window]
+
+
+def _of(window: int | None, keys: int) -> int | None:
+    """A window that holds all the keys is none."""
+    return window if window and window < keys else None
