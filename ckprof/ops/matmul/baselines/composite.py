@@ -13,10 +13,10 @@ from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.baselines import pytorch
 from ckprof.ops.matmul.baselines.variants import cublaslt_variants
 from ckprof.ops.matmul.description import Matrix
-from ckprof.ops.matmul.four_bit.repack import dequantizing
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.gated import GemmGated
 from ckprof.ops.matmul.problems.reference import UNFUSED
+from ckprof.ops.matmul.repack_weights import dequantizing
 from ckprof.ops.pytorch import torch_baselines
 from ckprof.ops.vendor import copy_rows
 

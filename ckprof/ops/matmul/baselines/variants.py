@@ -13,9 +13,9 @@ from ckprof.core.tensor import Role
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.baselines import cublaslt, cusparselt, pytorch
 from ckprof.ops.matmul.description import Matmul, Matrix
-from ckprof.ops.matmul.four_bit.repack import dequantizing
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.reference import SHORT_SUMS, UNFUSED
+from ckprof.ops.matmul.repack_weights import dequantizing
 from ckprof.ops.sparsity.patches import Patches
 
 _PASS_SOURCE = Path(__file__).with_name("unfused.cu")

@@ -8,10 +8,10 @@ from ckprof.core.symbols import larger
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul
 from ckprof.ops.matmul.four_bit import slab
-from ckprof.ops.matmul.four_bit.repack import after_repacking
 from ckprof.ops.matmul.mma.instance import Mma
 from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
 from ckprof.ops.matmul.problems.base import MatmulProblem
+from ckprof.ops.matmul.repack_weights import after_repacking
 
 _K_BYTES = 2 * slab.DEPTH
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)

@@ -9,8 +9,8 @@ from ckprof.core.plan import Plan, ceil_div, round_up
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul
 from ckprof.ops.matmul.four_bit import slab
-from ckprof.ops.matmul.four_bit.repack import after_repacking
 from ckprof.ops.matmul.problems.base import MatmulProblem
+from ckprof.ops.matmul.repack_weights import after_repacking
 from ckprof.ops.matmul.wgmma import four_bit_model
 from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, share_of_sm
 from ckprof.ops.matmul.wgmma.instance import Wgmma

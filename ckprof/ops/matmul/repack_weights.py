@@ -13,9 +13,10 @@ from ckprof.ops.matmul.description import Matmul
 from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.four_bit.checkpoint import Checkpoint
 
-_REPACK = Path(__file__).with_name("repack.cu")
-_ACT_ORDER = Path(__file__).with_name("act_order.cu")
-_DEQUANTIZE = Path(__file__).with_name("dequantize.cu")
+_REPACK, _ACT_ORDER, _DEQUANTIZE = (
+    Path(__file__).with_name("four_bit") / f"{name}.cu"
+    for name in ("repack", "act_order", "dequantize")
+)
 _THREADS = 128
 _SPARE_SLABS = 3  # as many as the tallest tile may read past the last
 
