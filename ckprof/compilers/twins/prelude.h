@@ -101,7 +101,11 @@ int printf(const char*, ...);
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline float __fmul_rn(float x, float y) { return x * y; }
+#define ROUNDED(name, sign)                                                \
+  inline float __f##name##_rn(float x, float y) { return x sign y; }       \
+  inline double __d##name##_rn(double x, double y) { return x sign y; }
+ROUNDED(add, +) ROUNDED(sub, -) ROUNDED(mul, *) ROUNDED(div, /)
+#undef ROUNDED
 inline float __fdividef(float x, float y) { return x / y; }
 inline unsigned __umulhi(unsigned x, unsigned y) { return emu::u64(x) * y >> 32; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {

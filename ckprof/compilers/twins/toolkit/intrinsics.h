@@ -124,10 +124,5 @@ ROUNDED(rn, rint) ROUNDED(rz, trunc) ROUNDED(ru, ceil) ROUNDED(rd, floor)
 #define __fsqrt_rn sqrtf
 #define __frsqrt_rn rsqrtf
 #define fdividef __fdividef
-#define ROUNDED(name, sign)                                                \
-  inline float __f##name##_rn(float x, float y) { return x sign y; }       \
-  inline double __d##name##_rn(double x, double y) { return x sign y; }
-ROUNDED(add, +) ROUNDED(sub, -) ROUNDED(mul, *) ROUNDED(div, /)
-#undef ROUNDED
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
