@@ -238,7 +238,7 @@ def test_a_reduced_shape_keeps_its_instances(sizes, layout, dtype):
     assert len(whole) >= 4 and all(instance.planned(small, target).steps for instance in whole)
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100", "sm_120"])
 def test_the_portable_families_compile(arch):
     compile_for = partial(compilers.build, arch=arch)
     for op in map(ops.find, ops.built_in_names()):

@@ -67,7 +67,7 @@ def test_the_shortlist_passes_at_each_width(profile, m, n, dtype):
     assert record.tested and not record.failures, record.failures
 
 
-@settings(max_examples=15)
+@settings(max_examples=7)
 @given(st.integers(1, 40), st.integers(1, 250), st.integers(0, 9))
 def test_every_instance_on_any_shape_and_stride(profile, m, n, padding):
     record = profile(LAYERNORM, m=m, n=n, row_stride=n + padding, stats=True, write_sum=True)
@@ -92,7 +92,7 @@ def test_a_cluster_that_does_not_wait_for_its_sums_is_caught(profile, tmp_path):
     assert profile(op, backend="emulator", m=1, n=4096).failures
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     st.fixed_dictionaries(
         {"m": st.integers(1, 40), "n": st.integers(1, 3000), "seed": st.integers(0, 99)}

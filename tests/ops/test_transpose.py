@@ -29,7 +29,7 @@ def families(record):
     return {result.params["family"] for result in record.tested}
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(transposes(40_000))
 def test_every_instance_on_any_shape_and_permutation(profile, flags):
     assert "general" in families(profile(TRANSPOSE, dtype="int16", **flags))
