@@ -48,8 +48,8 @@ WAIT_EMPTY = "pipeline.await_empty(state);\n    mbarrier_arrive_expecting"
             "",
             Status.TIMEOUT,
         ),
-        (MMA, "mma.cu", "__syncthreads();\n        free_stage", "free_stage", Status.WRONG),
-        (MMA, "mma.cu", "        copy_async_wait<STAGES - 2>();", "", Status.WRONG),
+        (MMA, "mma/mma.cu", "__syncthreads();\n        free_stage", "free_stage", Status.WRONG),
+        (MMA, "mma/mma.cu", "        copy_async_wait<STAGES - 2>();", "", Status.WRONG),
         (MMA, "epilogue.cuh", "at.row >= p.rows_of_d() || ", "", Status.WRONG),
     ],
 )

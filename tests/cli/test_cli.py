@@ -35,7 +35,8 @@ def test_sizes_multiply_out_last_fastest_and_the_mask_thins_them(ckprof):
 
 def test_the_record_is_the_same_on_stdout_and_in_the_file(ckprof, tmp_path):
     path = tmp_path / "new" / "out.jsonl"
-    line = f"layernorm --m 2 --n 8 --dtype HALF --where vector=8,4 --sample 2 --json {QUICK} --out"
+    filters = "--instance rows_t32_* --where vector=8,4 --sample 2"
+    line = f"layernorm --m 2 --n 8 --dtype HALF {filters} --json {QUICK} --out"
     first, second = ckprof(line, path), ckprof(line, path)
     assert path.read_text() == first.out + second.out
     record = json.loads(first.out, parse_constant=pytest.fail)

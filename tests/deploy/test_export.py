@@ -132,6 +132,8 @@ def test_an_export_takes_its_size_at_run_time(ckprof, profile, tmp_path):
         instance = op.instance(winners[16 if m <= 57 else 200])
         plan = instance.planned(op.problem.of(m=m, **fields), target)
         assert library.layer_workspace_bytes(size(m)) == plan.workspace[1], m
+    symbols = subprocess.check_output(["nm", "--dynamic", tmp_path / "layer.so"], text=True)
+    assert "layer_host" not in symbols  # which another library's export would share
     assert library.layer(None, None, None, size(-1), None, None) == 1  # cudaErrorInvalidValue
     if why_no_gpu():
         return

@@ -40,7 +40,7 @@ SETUPS = {
     "compress": ("compress", "v16_t128_u1", {"m": 12, "k": 208}),
 }
 FAULTS = [
-    ("gemm", "a dropped last step", "mma.cu", "ceil_div(p.k, TILE_K)", "p.k / TILE_K"),
+    ("gemm", "a dropped last step", "mma/mma.cu", "ceil_div(p.k, TILE_K)", "p.k / TILE_K"),
     ("gemm", "a wrong edge", "epilogue.cuh", "p.n - at.column)", "p.n - at.column - 1)"),
     ("split", "a dropped part", "cluster_split.cuh", "other = 0;", "other = 1;"),
     ("split", "a missing barrier", "cluster_split.cuh", "mbarrier_wait(barrier, 0);", ""),
