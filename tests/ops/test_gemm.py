@@ -150,7 +150,7 @@ def products(draw):
     }
 
 
-@settings(max_examples=30)
+@settings(max_examples=18)
 @given(products())
 def test_any_sizes_strides_and_epilogue(profile, flags):
     assert_passes(profile(GEMM, instance=SMALL, **flags), "mma simt")

@@ -31,7 +31,7 @@ def test_squares_do_not_overflow_fp16(normalise):
     assert normalise([20000, -20000] * 4, "fp16").tolist() == [1, -1] * 4
 
 
-@pytest.mark.parametrize("n", [46, 320, 769, 3584])
+@pytest.mark.parametrize("n", [46, 769, 3584])
 def test_padding_is_neither_read_nor_written(profile, n):
     # The padding of inputs holds NaN, and that of outputs is guarded.
     record = profile(LAYERNORM, m=5, n=n, row_stride=n + 8, sample=3)

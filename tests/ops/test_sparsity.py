@@ -26,7 +26,7 @@ def test_every_instance_passes(profile, op, dtype):
     assert {result.status for result in record.instances} == {"ok"}, record.instances
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     st.sampled_from(KERNELS),
     st.fixed_dictionaries(

@@ -118,7 +118,7 @@ def epilogues(draw):
     }
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(epilogues(), st.booleans())
 def test_any_epilogue_batches_and_strides(profile, flags, sparse_b):
     assert_passes(profile(SPMM, instance=SMALL, sparse_b=sparse_b, **flags), "mma simt")

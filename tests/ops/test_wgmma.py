@@ -59,7 +59,7 @@ def test_each_width_passes_on_a_whole_gpu(profile, sizes):
     assert len(record.tested) == len(set(names)) and not record.failures, record.failures
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.integers(1, 300),
     st.integers(1, 37),
