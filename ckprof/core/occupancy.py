@@ -21,6 +21,11 @@ def importance(launch: KernelLaunch) -> tuple[int, int]:
     return launch.shared_bytes, math.prod(launch.grid) * math.prod(launch.block)
 
 
+def share_of_sm(shared_bytes: int, blocks: int) -> int:
+    """Returns the shared memory of each of an SM's blocks, where one alone has `shared_bytes`."""
+    return (shared_bytes + _RESERVED_SHARED) // blocks - _RESERVED_SHARED
+
+
 def block_limits(
     launch: KernelLaunch, registers: int, static_shared: int, target: Target
 ) -> dict[str, int]:

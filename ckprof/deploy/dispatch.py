@@ -29,9 +29,7 @@ _MOST_PLANS = 64  # that are kept of one instance
 _CHECKING = threading.Lock()  # several functions may share a profiler
 
 
-Strides: TypeAlias = tuple[
-    tuple[str, Any], ...
-]  # of arrays that are not contiguous, by the problem's field
+Strides: TypeAlias = tuple[tuple[str, Any], ...]  # by the problem's field
 
 
 class Size(NamedTuple):

@@ -67,11 +67,10 @@ def exportable_plan(winner: Winner, target: Target) -> Plan:
 def of_one(op: str, winner: Winner, target: Target, function: str, file: str) -> str:
     plan, tensors = exportable_plan(winner, target), winner.problem.tensors()
     spaces, preparation = namespaces(plan.kernels, function), Preparation.shared_by([plan], tensors)
-    nbytes = preparation.nbytes + preparation.rest_of(plan).workspace[1]
     parts = {
         "title": comment(f"{op} {winner.problem.label}: {winner.instance.name}"),
         "evidence": comment(evidence(winner, target)),
-        "workspace": f"(void) {{ return {nbytes}; }}",
+        "workspace": f"(void) {{ return {preparation.workspace_bytes(plan)}; }}",
         "body": preparation.body(plan, tensors, spaces),
     }
     return whole_file(parts, tensors, preparation, spaces, target, function, file)

@@ -49,7 +49,11 @@ class Preparation(NamedTuple):
     def nbytes(self) -> int:
         return round_up(self.setup.workspace[1], _ALIGNMENT)
 
-    def rest_of(self, plan: Plan) -> Plan:
+    def workspace_bytes(self, plan: Plan) -> int:
+        """Returns the room for what it prepares, and for the scratch of the rest of that plan."""
+        return self.nbytes + self._rest_of(plan).workspace[1]
+
+    def _rest_of(self, plan: Plan) -> Plan:
         if not self.sources:
             return plan
         scratch = (each for each in plan.scratch if each.name not in self.setup.workspace[0])
@@ -63,7 +67,7 @@ class Preparation(NamedTuple):
 
     def body(self, plan: Plan, tensors: Sequence[Tensor], spaces: Mapping[Kernel, str]) -> str:
         """Returns the statements of the rest of that plan."""
-        rest = statements(self.rest_of(plan), self.taken(tensors), spaces)
+        rest = statements(self._rest_of(plan), self.taken(tensors), spaces)
         return "\n".join([*self._places(), *rest])
 
     def _places(self) -> list[str]:

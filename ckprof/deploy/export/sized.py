@@ -134,7 +134,7 @@ def _functions(
     for guard in trace.guards.values():
         lines += *formulas([guard], done), f"  if (!{guard.name}) return false;"
     lines += "  return true;\n}", f"inline size_t workspace_bytes{number}(int64_t size) {{"
-    nbytes = preparation.nbytes + preparation.rest_of(plan).workspace[1]
+    nbytes = preparation.workspace_bytes(plan)
     lines += *formulas([nbytes], set()), f"  return {text_of(nbytes)};\n}}"
     last = "int64_t size, void* workspace, cudaStream_t stream"
     taken = parameters(preparation.taken(opened.tensors))

@@ -1,21 +1,13 @@
 // Sums the parts of paged.cuh. Each warp works alone: it takes one share for up to 16 query heads of one KV head, and
 // streams its keys and values through STAGES buffers. Neighbouring warps take the other heads, and so read the same pages.
 #include "paged.cuh"
+#include "scan.cuh"
 #include "warp.cuh"
 
 constexpr int STAGE_BYTES = 2 * STEP_KEYS * PITCH, WARP_BYTES = 16 * PITCH + STAGES * STAGE_BYTES;
 static_assert(STEP_KEYS <= 32, "a lane looks up each key's page");
 
 DEVICE int steps_of(const Paged& p, int sequence) { return sequence < p.batch ? ceil_div(min(p.length(sequence), p.window), STEP_KEYS) : 0; }
-
-DEVICE int running_sum(int value) {
-#pragma unroll
-  for (int gap = 1; gap < 32; gap *= 2) {
-    const int earlier = __shfl_up_sync(ALL_LANES, value, gap);
-    if (threadIdx.x % 32 >= gap) value += earlier;
-  }
-  return value;
-}
 
 // The steps that are left of a share.
 struct Cursor {

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.core.instance import Instance
+from ckprof.core.occupancy import share_of_sm
 from ckprof.core.plan import (
     Argument,
     Kernel,
@@ -24,7 +25,6 @@ from ckprof.ops.attention.paged import Decode
 _SOURCE, _JOIN = (Path(__file__).with_name(name) for name in ("decode.cu", "join.cu"))
 _WARPS, _JOINING_THREADS = 2, 256  # in a block
 _HEADS = 16  # of queries, that one warp takes
-_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
 _LATENCY_US = 1.0  # of a load, which the bytes in flight have to cover
 _PART_US = 0.01  # to join each
 
@@ -41,8 +41,7 @@ class Streams(Instance[Decode]):
         return _WARPS * (_HEADS + 2 * self.stages * self.keys) * pitch(p)
 
     def unsupported(self, problem: Decode, target: Target) -> str | None:
-        needed = (self._shared_bytes(problem) + _RESERVED_BYTES) * self.warps // _WARPS
-        if needed > target.shared_bytes + _RESERVED_BYTES:
+        if self._shared_bytes(problem) > share_of_sm(target.shared_bytes, self.warps // _WARPS):
             return f"an SM lacks the shared memory for {self.warps} such warps"
         if problem.batch * ceil_div(problem.kv_seq, self.keys) >= 1 << 30:
             return "there are too many steps to number"

@@ -56,7 +56,8 @@ class Decode(HeadsProblem):
     def cache_pages(self) -> int:
         if self.pages or self.lengths == "even":
             return self.pages or self.batch * self.table_width
-        return int(np.sum(-(-self.drawn_lengths[: self.batch] // self.page_size)))
+        lengths = self.drawn_lengths[: self.batch]  # the slice fixes a batch that was left open
+        return int(np.sum(-(-lengths // self.page_size)))
 
     def tensors(self) -> Sequence[Tensor]:
         queries = self.batch, self.heads, self.head_dim

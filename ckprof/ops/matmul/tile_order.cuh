@@ -1,6 +1,7 @@
 // Maps the number of a tile to its place in d.
 #pragma once
 #include "divisor.cuh"
+#include "scan.cuh"
 
 // The corner of a tile of d.
 struct Origin {
@@ -108,16 +109,6 @@ struct UncutColumnGroups : ColumnGroups {
     Divisor down;
     mutable Origin found;
 
-    // Joins each lane's value with those of the lanes before it.
-    template <class Join> DEVICE static int scan(int value, Join join) {
-#pragma unroll
-      for (int gap = 1; gap < 32; gap *= 2) {
-        const int earlier = __shfl_up_sync(ALL_LANES, value, gap);
-        if (threadIdx.x % 32 >= gap) value = join(value, earlier);
-      }
-      return value;
-    }
-
     // A whole warp asks, with a lane for each group, before it uses the tile. Offsets are clamped as cut_groups.cu does it.
     DEVICE bool has(u32 tile) const {
       const int lane = threadIdx.x % 32;
@@ -125,9 +116,9 @@ struct UncutColumnGroups : ColumnGroups {
 #pragma unroll 1
       for (int base = 0; base < groups; base += 32) {
         const int offset = base + lane < groups ? offsets[base + lane] : 0;
-        const int end = scan(max(start, min(offset, columns)), [](int x, int y) { return max(x, y); });
+        const int end = warp_scan(max(start, min(offset, columns)), [](int x, int y) { return max(x, y); });
         const int previous = __shfl_up_sync(ALL_LANES, end, 1), first = lane ? previous : start;
-        const int across = ceil_div(end - first, COLUMNS), so_far = scan(across, [](int x, int y) { return x + y; });
+        const int across = ceil_div(end - first, COLUMNS), so_far = running_sum(across);
         if (const u32 past = __ballot_sync(ALL_LANES, ahead < so_far)) {
           const int owner = __ffs(past) - 1, column = __shfl_sync(ALL_LANES, first + min(ahead - so_far + across, across) * COLUMNS, owner);
           found = {base + owner, int(down.remainder(tile) * HEIGHT), column, __shfl_sync(ALL_LANES, end, owner)};

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ckprof.core.dtypes import DType
+from ckprof.core.occupancy import share_of_sm
 from ckprof.core.plan import ceil_div, round_up
 from ckprof.core.symbols import larger, smaller
 from ckprof.core.target import Target
@@ -17,7 +18,6 @@ CLUSTERS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))
 MAX_ACCUMULATORS = 192  # registers a thread, which leaves 48 for the epilogue
 STORE_ROWS = 8 * 16  # each warp that multiplies stores 16 rows at a time
 
-_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
 _FLAG_BYTES = 80 << 10  # that a block could load in the time that stream-K's flag takes
 _TRAITS = {"stream_k": "streamk", "flip": "flip", "repack": "repack"}
 _NAME = re.compile(
@@ -28,11 +28,6 @@ _NAME = re.compile(
 
 def steps_of(p: Matmul) -> int:
     return ceil_div(p.k, slab.DEPTH) if p.a.checkpoint else ceil_div(p.dtype.nbytes(p.k), LINE)
-
-
-def share_of_sm(shared_bytes: int, blocks: int) -> int:
-    """Returns the shared memory of each of an SM's blocks, where one alone has `shared_bytes`."""
-    return (shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ckprof.core.occupancy import share_of_sm
 from ckprof.core.plan import Plan, ceil_div, round_up
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul
@@ -12,7 +13,7 @@ from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.repack_weights import after_repacking
 from ckprof.ops.matmul.wgmma import four_bit_model
-from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, share_of_sm
+from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS
 from ckprof.ops.matmul.wgmma.instance import Wgmma
 from ckprof.ops.matmul.wgmma.launch import launch, schedule_of
 
