@@ -187,7 +187,7 @@ def test_an_export_prepares_its_weights_once_for_every_size(ckprof, profile, tmp
 @needs_nvcc
 def test_ragged_attention_is_exported_for_any_count_of_tokens(ckprof, profile, tmp_path):
     fields = {"batch": 2, "heads": 2, "head_dim": 64, "ragged": True}
-    name, file = "wgmma_128x48_h1_q2", tmp_path / "attention.cu"
+    name, file = "wgmma_128x48_q2", tmp_path / "attention.cu"
     records = [profile("attention", tokens=x, instance=name, **fields) for x in (20, 90)]
     if not records[0].tested:
         pytest.skip("wgmma needs Hopper")

@@ -11,7 +11,7 @@ from ckprof.core.target import Target
 from ckprof.ops.attention.reference import plant_keys
 from ckprof.profiler.selection import survey
 
-MMA, WGMMA, DECODE = "mma_64x32_w16", "wgmma_128x48_h1_q2", "mma_k16_s3_w4"
+MMA, WGMMA, DECODE = "mma_64x32_w16", "wgmma_128x48_q2", "mma_k16_s3_w4"
 ONE = {"batch": 1, "heads": 1, "head_dim": 8, "dtype": "fp16"}
 EMULATED = {"backend": "emulator", "edge_draws": False}
 
@@ -86,9 +86,9 @@ def test_any_lengths(profile, flags):
 @pytest.mark.parametrize(
     ("head_dim", "instance"),
     [
-        (64, "wgmma_64x112_h3_q2"),
-        (64, "wgmma_192x64_h1_q1"),
-        (256, "wgmma_64x80_h2_q1"),
+        (64, "wgmma_192x112_q3"),
+        (64, "wgmma_256x64_q2"),
+        (256, "wgmma_128x80_q1"),
         (128, "mma_128x64_w32"),
     ],
 )

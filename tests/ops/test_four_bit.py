@@ -12,7 +12,8 @@ from ckprof.profiler.selection import survey
 
 MMA = "mma_128x16_w32x16_k256_s3_v16_w4"
 WGMMA = "wgmma_128x16_pingpong_c1x1_s3_w4"
-BOTH = {"instance": [MMA, WGMMA]}
+DIRECT = "mma_32x8_direct_w4_s2_w4"
+EACH_KERNEL = {"instance": [MMA, WGMMA, DIRECT]}
 INT4 = {"weights": "int4", "zero_point": True, "dtype": "bf16"}
 FORMATS = [
     INT4,
@@ -78,7 +79,7 @@ def test_each_format_passes_on_any_shape(profile, flags):
     @settings(max_examples=3)
     @given(st.integers(1, 40), st.integers(1, 25), st.integers(1, 520 // unit))
     def check(m, eights, units):
-        passes(profile("gemm", m=m, n=8 * eights, k=unit * units, **flags, **BOTH))
+        passes(profile("gemm", m=m, n=8 * eights, k=unit * units, **flags, **EACH_KERNEL))
 
     check()
 
@@ -90,6 +91,7 @@ def test_each_format_passes_on_any_shape(profile, flags):
         "wgmma_256x48_coop_c1x2_s2_w4",
         "wgmma_64x16_pingpong_k3_s4_w4_r3",
         "mma_128x128_w32x64_k256_s2_v16_w4_split3",
+        "mma_16x4_direct_w4_s1_w4",
     ],
 )
 def test_ways_to_share_the_work(profile, instance):
@@ -124,7 +126,7 @@ def test_odd_sizes_and_strides(profile):
     ],
 )
 def test_gated_and_grouped(profile, op, flags):
-    instances = [f"{MMA}_split2", WGMMA, WGMMA.replace("c1x1", "k2")]
+    instances = [f"{MMA}_split2", WGMMA, WGMMA.replace("c1x1", "k2"), DIRECT]
     passes(profile(op, m=45, n=88, k=256, **flags, instance=instances))
 
 

@@ -27,7 +27,7 @@ SETUPS = {
     "int4": ("gemm", "wgmma_128x16_pingpong_c1x1_s3_w4", INT4),
     "int4 split": ("gemm", "mma_128x16_w32x16_k256_s3_v16_w4_split2", INT4),
     "mxfp4": ("gemm", "wgmma_128x16_pingpong_c1x1_s3_w4", GEMM | {"k": 160, "weights": "mxfp4"}),
-    "attention": ("attention", "wgmma_128x48_h1_q2", HEAD | {"seq": 130, "causal": True}),
+    "attention": ("attention", "wgmma_128x48_q2", HEAD | {"seq": 130, "causal": True}),
     # So long a row is flat, and only the planted keys show what it has lost.
     "long row": ("attention", "mma_64x16_w16", HEAD | {"seq": 1, "kv_seq": 2000}),
     "decode": ("attention-decode", "mma_k16_s3_w4", HEAD | {"kv_seq": 2000}),

@@ -177,6 +177,21 @@ def test_the_gpus_reference_agrees_with_the_hosts(with_gpu_reference, flags):
     assert record.tested and not record.failures
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"seq": 20, "kv_seq": 300, "dtype": "fp16", "k_strides": (9600, 32, 16)},
+        {"seq": 40, "kv_seq": 19, "causal": True, "softcap": 2},
+        {"tokens": 70, "ragged": True, "causal": True, "window": 9},
+    ],
+    ids=["strides", "queries that see no key", "ragged"],
+)
+def test_the_gpus_reference_of_attention_agrees_with_the_hosts(with_gpu_reference, flags):
+    sizes = {"batch": 3, "heads": 4, "kv_heads": 2, "head_dim": 8, "instance": ["mma_64x32_w16"]}
+    record = with_gpu_reference(ops.find("attention"), **sizes, **flags)
+    assert len(record.gpu_reference) == 3 and record.tested and not record.failures
+
+
 def test_the_gpus_reference_fails_a_wrong_kernel_and_is_held_itself(
     with_gpu_reference, monkeypatch
 ):

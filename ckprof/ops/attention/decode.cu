@@ -58,7 +58,7 @@ struct Stream {
   }
 };
 
-DEVICE void attend(WarpAttention<1, STEP_KEYS>& warp, const Stream& stream, u32 queries) {
+DEVICE void attend(WarpAttention<STEP_KEYS>& warp, const Stream& stream, u32 queries) {
   const u32 stages = queries + 16 * PITCH;
   const int steps = ceil_div(stream.end - stream.first, STEP_KEYS);
   int places[STAGES];
@@ -86,7 +86,7 @@ DEVICE void attend(WarpAttention<1, STEP_KEYS>& warp, const Stream& stream, u32 
   }
 }
 
-DEVICE void store_parts(const WarpAttention<1, STEP_KEYS>& warp, Part* parts, int count) {
+DEVICE void store_parts(const WarpAttention<STEP_KEYS>& warp, Part* parts, int count) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -119,8 +119,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) attention_decode(const 
     if (!steps) continue;
     const int first = max(0, length - p.window) + at.step * STEP_KEYS;
     const Input* own = q + (i64(at.sequence) * p.heads + head) * HEAD_DIM;
-    fetch_rows<16, 32>(queries, q, [&](int row) { return row < count ? own + row * HEAD_DIM : nullptr; });
-    WarpAttention<1, STEP_KEYS> warp;
+    fetch_rows<16, 32>(queries, own, HEAD_DIM, count, q);
+    WarpAttention<STEP_KEYS> warp;
     const int* table = p.page_table + i64(at.sequence) * p.table_width;
     attend(warp, {p, k + kv_head * HEAD_DIM, v + kv_head * HEAD_DIM, table, first, min(length, first + steps * STEP_KEYS)}, queries);
     store_parts(warp, &p.part(share, at.sequence, head), count);

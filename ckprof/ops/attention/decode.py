@@ -76,7 +76,7 @@ class Streams(Instance[Decode]):
             *(p.batch, p.heads, p.kv_heads, p.cache_pages, p.table_width),
             *(p.window or (1 << 31) - 1, divisor(p.page_size), p.scoring),
         )
-        sizes = {"step_keys": self.keys, "stages": self.stages, "warps": _WARPS}
+        sizes = {"step_keys": self.keys, "stages": self.stages, "warps": _WARPS, "fragments": 1}
         summing = KernelLaunch(
             Kernel.of(_SOURCE, "attention_decode", **p.constants, **sizes),
             (ceil_div(shares * _warps_a_share(p), _WARPS),),

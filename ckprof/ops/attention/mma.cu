@@ -1,32 +1,35 @@
-// Attention on the tensor cores of sm_75 and later. A block takes one tile, and each warp WARP_ROWS of its queries.
+// Attention on the tensor cores of sm_75 and later. A block takes one tile, and each warp FRAGMENTS of its strips.
 //
 // A block of values arrives while its keys are multiplied, and the next block of keys while the values are.
 #include "tiles.cuh"
 #include "warp.cuh"
 
-constexpr int THREADS = TILE_ROWS / WARP_ROWS * 32, FRAGMENTS = WARP_ROWS / 16;
+constexpr int THREADS = STRIPS / FRAGMENTS * 32;
 
 struct Heads {
   Input* data;
   i64 batch_stride, row_stride, head_stride;
 
-  DEVICE Input* at(const Tile& tile, int head, int row) const {
-    return data + tile.batch * batch_stride + head * head_stride + (tile.start + row) * row_stride;
+  DEVICE Input* at(const Tile& tile, Strip first) const {
+    return data + tile.batch * batch_stride + first.head * head_stride + (tile.start + first.row) * row_stride;
   }
 
-  template <int ROWS> DEVICE void fetch(u32 to, const Tile& tile, int head, int first, int end) const {
-    const Input* top = at(tile, head, first);
-    fetch_rows<ROWS, THREADS>(to, data, [&](int row) { return row < end - first ? top + row * row_stride : nullptr; });
+  template <int ROWS, int BY> DEVICE void fetch(u32 to, const Tile& tile, Strip first, int end) const {
+    fetch_rows<ROWS, BY>(to, at(tile, first), row_stride, end - first.row, data);
     copy_async_commit();
   }
 };
 
 // The outputs pass through the warp's own rows of q, which gives each lane 16 bytes of them.
-DEVICE void store_rows(const float (&outputs)[8 * SLICES], u8* rows, Input* to, i64 row_stride, int count) {
+DEVICE void store_rows(Softmax softmax, const float (&outputs)[8 * SLICES], u8* rows, Input* to, i64 row_stride, int count) {
   const int lane = threadIdx.x % 32;
+  softmax.finish();
 #pragma unroll
-  for (int i = 0; i < 4 * SLICES; ++i) {
-    *reinterpret_cast<u32*>(rows + (i % 2 * 8 + lane / 4) * PITCH + i / 2 * 16 + lane % 4 * 4) = pack_pair<Input>(outputs[2 * i], outputs[2 * i + 1]);
+  for (int slice = 0; slice < SLICES; ++slice) {
+    u32 pairs[4];
+    softmax.round_outputs(pairs, outputs, slice);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) *reinterpret_cast<u32*>(rows + (i % 2 * 8 + lane / 4) * PITCH + 32 * slice + i / 2 * 16 + lane % 4 * 4) = pairs[i];
   }
   __syncwarp();
 #pragma unroll
@@ -39,30 +42,32 @@ DEVICE void store_rows(const float (&outputs)[8 * SLICES], u8* rows, Input* to, 
 extern "C" __global__ void __launch_bounds__(THREADS) attention_mma(const Heads q, const Heads k, const Heads v, const Heads o, const Attention p) {
   extern __shared__ __align__(128) u8 shared[];
   const Tile tile = p[blockIdx.x];
-  if (tile.is_empty()) return;
-  const u32 queries = __cvta_generic_to_shared(shared), keys = queries + TILE_ROWS * PITCH, values = keys + TILE_N * PITCH;
-  const int warp_row = threadIdx.x / 32 * WARP_ROWS, row = tile.first_row + warp_row;
+  if (!tile.blocks) return;
+  const int first_strip = threadIdx.x / 32 * FRAGMENTS;
+  const u32 keys = __cvta_generic_to_shared(shared + 16 * STRIPS * PITCH), values = keys + TILE_N * PITCH;
+  const u32 queries = __cvta_generic_to_shared(shared + 16 * first_strip * PITCH);
 
-  q.fetch<TILE_ROWS>(queries, tile, tile.head, tile.first_row, tile.rows);
-  k.fetch<TILE_N>(keys, tile, tile.kv_head, tile.first_key, tile.keys);
-  WarpAttention<FRAGMENTS, TILE_N> warp;
+  k.fetch<TILE_N, THREADS>(keys, tile, {tile.kv_head, tile.first_key}, tile.keys);
+#pragma unroll
+  for (int i = 0; i < FRAGMENTS; ++i) q.fetch<16, 32>(queries + 16 * i * PITCH, tile, p.strip(tile, first_strip + i), tile.rows);
+  WarpAttention<TILE_N> warp;
 #pragma unroll 1
   for (int block = 0; block < tile.blocks; ++block) {
     const int first = tile.first_key + block * TILE_N;
     copy_async_wait<0>();
     __syncthreads();
-    v.fetch<TILE_N>(values, tile, tile.kv_head, first, tile.keys);
-    warp.score(queries + warp_row * PITCH, keys);
+    v.fetch<TILE_N, THREADS>(values, tile, {tile.kv_head, first}, tile.keys);
+    warp.score(queries, keys);
     copy_async_wait<0>();
     __syncthreads();
-    if (block + 1 < tile.blocks) k.fetch<TILE_N>(keys, tile, tile.kv_head, first + TILE_N, tile.keys);
+    if (block + 1 < tile.blocks) k.fetch<TILE_N, THREADS>(keys, tile, {tile.kv_head, first + TILE_N}, tile.keys);
 #pragma unroll
-    for (int i = 0; i < FRAGMENTS; ++i) warp.weigh<WINDOWED>(i, p.scoring, p.visible(tile, row + 16 * i, block));
+    for (int i = 0; i < FRAGMENTS; ++i) warp.weigh<WINDOWED>(i, p.scoring, p.visible(tile, p.strip(tile, first_strip + i).row, block));
     warp.add_values(values);
   }
 #pragma unroll
   for (int i = 0; i < FRAGMENTS; ++i) {
-    warp.softmax[i].normalize(warp.outputs[i]);
-    store_rows(warp.outputs[i], shared + (warp_row + 16 * i) * PITCH, o.at(tile, tile.head, row + 16 * i), o.row_stride, tile.rows - row - 16 * i);
+    const Strip strip = p.strip(tile, first_strip + i);
+    store_rows(warp.softmax[i], warp.outputs[i], shared + 16 * (first_strip + i) * PITCH, o.at(tile, strip), o.row_stride, tile.rows - strip.row);
   }
 }

@@ -38,7 +38,7 @@ class Mma(Instance[Attention]):
 
     @property
     def _tiling(self) -> Tiling:
-        return Tiling(self.rows, 1, self.keys)
+        return Tiling(self.rows, self.keys)
 
     def unsupported(self, problem: Attention, target: Target) -> str | None:
         if self.warp_rows * (problem.head_dim + self.keys) // 32 > _MOST_ACCUMULATORS:
@@ -57,7 +57,7 @@ class Mma(Instance[Attention]):
 
     def plan(self, problem: Attention, target: Target) -> Plan:
         tiling = self._tiling
-        kernel = tiling.kernel(problem, _SOURCE, "attention_mma", warp_rows=self.warp_rows)
+        kernel = tiling.kernel(problem, _SOURCE, "attention_mma", fragments=self.warp_rows // 16)
         tensors = ((Pointer(x), *map(int64, problem.view(x).strides[:3])) for x in "qkvo")
         arguments = *tensors, tiling.argument(problem, target)
         grid, block = (tiling.tiles(problem),), (self.rows // self.warp_rows * 32,)

@@ -13,12 +13,13 @@ from ckprof.core.dtypes import Array, DType
 from ckprof.core.errors import UsageError
 from ckprof.core.options import option
 from ckprof.core.plan import ceil_div
-from ckprof.core.problem import STANDARD, Chunk, Expected, Sample
+from ckprof.core.problem import STANDARD, Chunk, DeviceReference, Expected, Sample
 from ckprof.core.symbols import example
 from ckprof.core.tensor import Role, Tensor, View
 from ckprof.core.values import Axes, Integer, Switch
+from ckprof.ops.attention import gpu_reference
 from ckprof.ops.attention.heads import HEAD_DIM, HEADS, LENGTH, HeadsProblem
-from ckprof.ops.attention.reference import Seen, attended, plant_keys
+from ckprof.ops.attention.reference import OneSequence, plant_keys
 
 Strides = tuple[int, ...] | None
 
@@ -130,14 +131,17 @@ class Attention(HeadsProblem):
         steps = [stored.itemsize * stride for stride in strides]
         return np.lib.stride_tricks.as_strided(np.ascontiguousarray(stored), shape, steps)
 
-    def _sequences(self, inputs: Mapping[str, Array]) -> Iterator[tuple[int, Sequence[Array]]]:
-        """Yields the number of each sequence's first query, and its q, k and v."""
+    def _sequences(self, inputs: Mapping[str, Array]) -> Iterator[OneSequence]:
         qkv = [self._seen_in(name, inputs[name]) for name in "qkv"]
+        places = [(i * self.seq, i, slice(0, None)) for i in range(self.batch)]
         if self.ragged:
-            for first, end in itertools.pairwise(inputs["offsets"].tolist()):
-                yield first, [each[0, first:end] for each in qkv]
-        else:
-            yield from ((i * self.seq, [each[i] for each in qkv]) for i in range(self.batch))
+            ends = itertools.pairwise(inputs["offsets"].tolist())
+            places = [(first, 0, slice(first, end)) for first, end in ends]
+        strides = [self.view(name).strides for name in "qkv"]
+        for start, i, rows in places:
+            q, k, v = (each[i, rows] for each in qkv)
+            firsts = tuple(i * each[0] + rows.start * each[1] for each in strides)
+            yield OneSequence(start, q, k, v, firsts, self.causal)
 
     def completed(self, inputs: dict[str, Array], kept: Collection[str], seed: int) -> None:
         if self.ragged and "offsets" not in kept:
@@ -145,8 +149,8 @@ class Attention(HeadsProblem):
             inputs["offsets"] = np.cumsum([0, *lengths]).astype(np.int32)
 
     def for_exact_pass(self, inputs: dict[str, Array]) -> None:
-        for _, (q, k, _) in self._sequences(inputs):
-            plant_keys(self, q, k)
+        for each in self._sequences(inputs):
+            plant_keys(self, each.q, each.k)
 
     def check_loaded(self, loaded: Mapping[str, Array]) -> None:
         offsets = loaded.get("offsets", np.zeros(1)).astype(np.int64)
@@ -156,26 +160,25 @@ class Attention(HeadsProblem):
     def reference(self, sample: Sample) -> Iterator[Chunk]:
         width, height = self.heads * self.head_dim, max(16, _CHUNK_QUERIES // self.group)
 
-        def chunk(start: int, top: int, q: Array, k: Array, v: Array) -> list[Expected]:
-            rows = np.arange(top, min(top + height, len(q)))
-            seen = Seen(0 * rows, 0 * rows + len(k))
-            if self.causal:
-                seen = Seen.causally(rows + len(k) - len(q), self.window)
-            values, errors = attended(self, q[top : top + height], k, v, seen)
-            return [Expected("o", (start + top) * width, values, {STANDARD: errors})]
-
         def unwritten(start: int) -> list[Expected]:
             values = np.full((self.rows - start) * width, np.nan)
             return [Expected("o", start * width, values, {STANDARD: np.zeros(1)})]
 
         chunks: list[Chunk] = [
-            partial(chunk, start, top, *qkv)
-            for start, qkv in self._sequences(sample.inputs)
-            for top in range(0, len(qkv[0]), height)
+            partial(each.expected, self, top, height)
+            for each in self._sequences(sample.inputs)
+            for top in range(0, len(each.q), height)
         ]
         if self.ragged and (end := int(sample.inputs["offsets"][-1])) < self.rows:
             chunks.append(partial(unwritten, end))
         return iter([partial(self._with_strides, chunks)] if self.o_strides else chunks)
+
+    def device_reference(self, sample: Sample) -> DeviceReference | None:
+        sequences = [each for each in self._sequences(sample.inputs) if len(each.q)]
+        is_all_written = sum(len(each.q) for each in sequences) == math.prod(self._shape("o")[:-2])
+        if self.o_strides or not (sequences and self.keys and is_all_written):
+            return None
+        return gpu_reference.of(self, sequences)
 
     def _with_strides(self, chunks: Sequence[Chunk]) -> list[Expected]:
         found, stored = [x for chunk in chunks for x in chunk()], self._tensor("o").shape

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ckprof.core.dtypes import Array, U
+from ckprof.core.problem import STANDARD, Expected
 from ckprof.ops.attention.heads import HeadsProblem
 
 _BLOCK = 16  # keys: no kernel takes fewer at a time
@@ -22,6 +23,42 @@ class Seen(NamedTuple):
     def causally(cls, own_keys: Array, window: int | None) -> "Seen":
         end = np.maximum(own_keys + 1, 0)
         return cls(np.maximum(end - window, 0) if window else 0 * end, end)
+
+
+class Terms(NamedTuple):
+    """Holds the bound's constants, which `gpu_reference.cu` takes too."""
+
+    drift_by_reach: float
+    least_drift: float
+    roundoff: float
+    rounding_by_key: float
+    underflow: float
+
+    @classmethod
+    def of(cls, p: HeadsProblem, width: int) -> "Terms":
+        drifts = (width + 48) * U / 2, 8 * U * (1 + (p.softcap or 0))
+        return cls(
+            *drifts, p.dtype.roundoff + 64 * U, U, max(p.dtype.smallest_subnormal, 2.0**-126)
+        )
+
+
+class OneSequence(NamedTuple):
+    start: int  # the number of its first query, among those of all sequences
+    q: Array
+    k: Array
+    v: Array
+    firsts: tuple[int, ...]  # the elements of the whole tensors at which those three begin
+    is_causal: bool
+
+    def expected(self, p: HeadsProblem, top: int, height: int) -> list[Expected]:
+        """Returns the outputs of `height` queries from the `top` one."""
+        q, k, v = self.q, self.k, self.v
+        rows = np.arange(top, min(top + height, len(q)))
+        seen = Seen(0 * rows, 0 * rows + len(k))
+        if self.is_causal:
+            seen = Seen.causally(rows + len(k) - len(q), p.window)
+        values, errors = attended(p, q[top : top + height], k, v, seen)
+        return [Expected("o", (self.start + top) * q[0].size, values, {STANDARD: errors})]
 
 
 def attended(p: HeadsProblem, q: Array, k: Array, v: Array, seen: Seen) -> tuple[Array, Array]:
@@ -54,10 +91,11 @@ def _of_one_kv_head(p: HeadsProblem, is_hidden: Array, *qkv: Array) -> tuple[Arr
     # No score is off by more than `drift`, so no weight by a factor of more than exp(2 drift).
     reach = p.score_scale * np.linalg.norm(q, axis=-1, keepdims=True)
     reach *= np.linalg.norm(k, axis=-1).max()
-    drift = (width + 48) * U / 2 * reach + 8 * U * (1 + (p.softcap or 0))
+    terms = Terms.of(p, width)
+    drift = terms.drift_by_reach * reach + terms.least_drift
     growth = np.exp(np.minimum(2 * drift, 100))
-    share = growth * (1 + p.dtype.roundoff + (keys + 64) * U) - 1
-    underflow = growth * max(p.dtype.smallest_subnormal, 2.0**-126) * np.abs(v).sum(0) / total
+    share = growth * (1 + terms.roundoff + keys * terms.rounding_by_key) - 1
+    underflow = growth * terms.underflow * np.abs(v).sum(0) / total
     sees_any = np.logical_not(is_hidden.all(-1)).reshape(-1, 1, 1)
     return outputs, sees_any * np.minimum(share * magnitudes + underflow, 2 * np.abs(v).max(0))
 

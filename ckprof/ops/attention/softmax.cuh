@@ -82,14 +82,19 @@ struct Softmax {
 
   DEVICE float total(int row) const { return over_the_row(sums[row], [](float a, float b) { return a + b; }); }
 
-  // A query that has seen no key gives zeros.
-  template <int COUNT> DEVICE void normalize(float (&outputs)[COUNT]) {
+  // Comes before `round_outputs`. A query that has seen no key gives zeros.
+  DEVICE void finish() {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float sum = total(row);
       shrink[row] = sum == 0 ? 0 : __fdividef(1, sum);
     }
-    rescale(outputs);
+  }
+
+  // Does as `round_slice`, for outputs that have yet to be divided by their sums.
+  template <int COUNT> DEVICE void round_outputs(u32 (&pairs)[4], const float (&x)[COUNT], int slice) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) pairs[i] = pack_pair<Input>(x[8 * slice + 2 * i] * shrink[i % 2], x[8 * slice + 2 * i + 1] * shrink[i % 2]);
   }
 };
 

@@ -19,6 +19,22 @@ template <int ROWS, int THREADS, class RowAt> DEVICE void fetch_rows(u32 to, con
   }
 }
 
+// The same for `count` evenly spaced rows, and then zeros.
+template <int ROWS, int THREADS> DEVICE void fetch_rows(u32 to, const Input* top, i64 stride, int count, const Input* any) {
+  if constexpr (HEAD_DIM % 16 == 0 && THREADS % CHUNKS == 0 && ROWS * CHUNKS % THREADS == 0) {
+    const int chunk = threadIdx.x % CHUNKS, own = threadIdx.x % THREADS / CHUNKS;
+    if (count >= ROWS) {
+      const Input* from = top + own * stride + 8 * chunk;
+#pragma unroll
+      for (int first = 0; first < ROWS; first += THREADS / CHUNKS, from += THREADS / CHUNKS * stride) {
+        copy_async<16>(to + (first + own) * PITCH + 16 * chunk, from, 16);
+      }
+      return;
+    }
+  }
+  fetch_rows<ROWS, THREADS>(to, any, [&](int row) { return row < count ? top + row * stride : nullptr; });
+}
+
 template <int COUNT> DEVICE void multiply_16_columns(float (&sums)[COUNT], int slice, const u32 (&a)[4], const u32 (&b)[4]) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -27,7 +43,7 @@ template <int COUNT> DEVICE void multiply_16_columns(float (&sums)[COUNT], int s
   }
 }
 
-template <int FRAGMENTS, int KEYS> struct WarpAttention {
+template <int KEYS> struct WarpAttention {
   float outputs[FRAGMENTS][8 * SLICES] = {};
   float weights[FRAGMENTS][KEYS / 2];
   Softmax softmax[FRAGMENTS];

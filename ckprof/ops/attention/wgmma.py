@@ -14,9 +14,9 @@ from ckprof.ops.attention.tiles import Tiling
 
 _SOURCE = Path(__file__).with_name("wgmma.cu")
 _PANEL = 64  # elements of a head in one line of shared memory, and queries of a warpgroup
-_BARRIER_BYTES = 16  # of each buffer
+_BARRIER_BYTES, _TILE_BYTES = 16, 32  # of each buffer; and of each buffer for q
 # By the count of warpgroups: the registers that a thread has for its scores, weights and outputs.
-_MOST_ACCUMULATORS = {2: 196, 3: 128}
+_MOST_ACCUMULATORS = {2: 196, 3: 128, 4: 84}
 _MOST_STAGES = 4
 _MOST_STEPS = (1 << 31) - 1  # along a tensor map's third axis
 
@@ -28,27 +28,22 @@ _BLOCK_CYCLES, _TILE_CYCLES = 100, 1200
 @dataclass(frozen=True)
 class Wgmma(Instance[Attention]):
     family = "wgmma"
-    name_format = "wgmma_{rows}x{keys}_h{heads}_q{q_buffers}"
+    name_format = "wgmma_{rows}x{keys}_q{q_buffers}"
     rows: int
     keys: int
-    heads: int  # each takes one warpgroup, if there are several
     q_buffers: int
 
     @property
     def _tiling(self) -> Tiling:
-        return Tiling(self.rows, self.heads, self.keys)
+        return Tiling(self.rows, self.keys)
 
     @property
     def _warpgroups(self) -> int:
-        return self.rows // _PANEL * self.heads
-
-    @property
-    def is_legal(self) -> bool:
-        return self._warpgroups in _MOST_ACCUMULATORS and (self.heads == 1 or self.rows == _PANEL)
+        return self.rows // _PANEL
 
     def _shared_bytes(self, p: Attention, stages: int) -> int:
-        rows = self.q_buffers * self.rows * self.heads + 2 * stages * self.keys
-        barriers = _BARRIER_BYTES * (self.q_buffers + 2 * stages)
+        rows = self.q_buffers * self.rows + 2 * stages * self.keys
+        barriers = _BARRIER_BYTES * (self.q_buffers + 2 * stages) + _TILE_BYTES * self.q_buffers
         return p.dtype.nbytes(rows * round_up(p.head_dim, _PANEL)) + barriers
 
     def _stages(self, p: Attention, target: Target) -> int:
@@ -73,11 +68,11 @@ class Wgmma(Instance[Attention]):
 
     @property
     def approach(self) -> Hashable:
-        return self.rows, self.heads, self.q_buffers
+        return self.rows, self.q_buffers
 
     def estimate(self, problem: Attention, target: Target) -> float:
         tiles, blocks, longest = self._tiling.load(problem)
-        pairs, sms = self.rows * self.heads * self.keys, target.multiprocessors
+        pairs, sms = self.rows * self.keys, target.multiprocessors
         flops_a_cycle = 1e3 * _TENSOR_SHARE * target.peak_tflops / target.ghz / sms
         products = 4 * pairs * round_up(problem.head_dim, _PANEL) / flops_a_cycle
         softmax = pairs * (3 if problem.softcap else 1) / _EXPONENTIALS
@@ -87,7 +82,7 @@ class Wgmma(Instance[Attention]):
         rounds = ceil_div(tiles, sms)
         # Tiles of equal length leave the last round part empty. Unequal ones even out.
         on_an_sm = max(blocks / sms, longest) if problem.causal else rounds * blocks / max(tiles, 1)
-        cycles = on_an_sm * block + rounds * _TILE_CYCLES * (3 - self.q_buffers)
+        cycles = on_an_sm * block + rounds * _TILE_CYCLES * (2 if self.q_buffers == 1 else 1)
         return max(cycles / (1e3 * target.ghz) + target.copy_us(0), target.copy_us(problem.bytes))
 
     def plan(self, problem: Attention, target: Target) -> Plan:
@@ -97,11 +92,11 @@ class Wgmma(Instance[Attention]):
             _SOURCE,
             "attention_wgmma",
             second_n=round_up(problem.head_dim, _PANEL),
-            warpgroups=self._warpgroups,
+            turns=1,
             q_buffers=self.q_buffers,
             stages=stages,
         )
-        heights = {"q": _PANEL, "k": self.keys, "v": self.keys, "o": 16}
+        heights = {"q": 16, "k": self.keys, "v": self.keys, "o": 16}
         maps, steps = zip(*(_mapped(problem, *each) for each in heights.items()), strict=True)
         arguments = *maps, steps, tiling.argument(problem, target)
         tiles, threads = tiling.tiles(problem), 128 * (self._warpgroups + 1)
@@ -125,6 +120,4 @@ def _mapped(p: Attention, name: str, height: int) -> tuple[TensorMap, Argument]:
     return described, tuple(smaller(step, _MOST_STEPS) for step in steps)
 
 
-INSTANCES = tuple(
-    Wgmma.space(rows=[128, 64, 192], keys=range(208, 47, -16), heads=[1, 2, 3], q_buffers=[2, 1])
-)
+INSTANCES = tuple(Wgmma.space(rows=[128, 192, 256], keys=range(208, 47, -16), q_buffers=[3, 2, 1]))

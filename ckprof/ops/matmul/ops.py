@@ -6,6 +6,7 @@ from ckprof.ops.matmul import offer
 from ckprof.ops.matmul.baselines import pytorch
 from ckprof.ops.matmul.baselines.composite import GATED_BASELINES, GROUPED_BASELINES
 from ckprof.ops.matmul.baselines.variants import BASELINES, SPARSE_BASELINES
+from ckprof.ops.matmul.mma import few_rows
 from ckprof.ops.matmul.mma import four_bit as mma4
 from ckprof.ops.matmul.mma import instance as mma
 from ckprof.ops.matmul.problems.dense import Gemm, GemmFastGelu
@@ -16,7 +17,7 @@ from ckprof.ops.matmul.simt import instance as simt
 from ckprof.ops.matmul.wgmma import four_bit as wgmma4
 from ckprof.ops.matmul.wgmma import space as wgmma
 
-_FOUR_BIT = (*wgmma4.INSTANCES, *mma4.INSTANCES)
+_FOUR_BIT = (*wgmma4.INSTANCES, *mma4.INSTANCES, *few_rows.INSTANCES)
 _INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES, *_FOUR_BIT)
 _UNFLIPPED = (i for i in wgmma.INSTANCES if not (i.flip or i.two_pass or i.repack))
 _COMPOSITE_INSTANCES = (*_UNFLIPPED, *mma.INSTANCES, *simt.GATED_INSTANCES, *_FOUR_BIT)
