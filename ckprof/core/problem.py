@@ -84,13 +84,12 @@ class Problem(Options, ABC):
         if getattr(self, name) == usual:
             object.__setattr__(self, name, None)
 
-    def row_stride_field(self, tensor: str) -> str | None:
-        """Returns the field that pads this tensor's rows, if kernels take that at run time."""
-        return None
+    def stride_fields(self, tensor: str, strides: tuple[int, ...] | None) -> Mapping[str, Any]:
+        """Returns the fields that describe a caller's array, if kernels take them at run time.
 
-    def strides_field(self, tensor: str) -> str | None:
-        """Returns the field that gives the strides of all this tensor's axes but the last."""
-        return None
+        `strides` are those of all its axes but the last, or None if it is contiguous.
+        """
+        return {}
 
     def unread_inputs(self) -> Sequence[str]:
         """Returns the op's inputs that these options leave out. Loading one is no error."""

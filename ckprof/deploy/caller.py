@@ -159,7 +159,7 @@ class Caller:
         if others:
             raise UsageError("the arrays must all be of one library")
         reading = self.signature.read({k: framework.layout(x) for k, x in arrays.items()})
-        size, strides = reading.size, tuple(reading.row_strides.items())
+        size, strides = reading.size, tuple(reading.strides.items())
         if not (found := self._dispatch.find(size, strides)):
             # A check takes seconds, so wrong arrays are refused before it.
             for tensor in self._dispatch.at(size, strides).tensors():

@@ -60,7 +60,7 @@ def _missing_outputs(handle: str, names: str, tensors: Sequence[Any]) -> dict[st
     """Allocates the outputs that were not given, as a call would, for real tensors or fake ones."""
     signature, arrays = Caller.of(handle).signature, _named(names, tensors)
     reading = signature.read({name: framework_of(x).layout(x) for name, x in arrays.items()})
-    problem_at = partial(signature.problem_at, row_strides=reading.row_strides)
+    problem_at = partial(signature.problem_at, strides=reading.strides)
     made = {}
     for name, view in symbolic.outputs_at(reading.size, problem_at).items():
         if name not in arrays:

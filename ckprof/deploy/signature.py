@@ -17,7 +17,7 @@ class Reading(NamedTuple):
 
     layouts: Mapping[str, Layout]  # with their batch axes joined
     size: int  # the first tuned problem's, where no array shows it
-    row_strides: Mapping[str, Any]  # by field: a row's, or those of all the outer axes
+    strides: Mapping[str, Any]  # by the problem's field
     batch_axes: tuple[int, ...]  # that outputs have in place of their first
 
 
@@ -31,7 +31,6 @@ class Signature:
         self.changed = tuple(t.name for t in tensors if t.is_written or t.is_updated)
         self.ranks = {t.name: len(t.view.shape) for t in tensors}
         self._tuned_size: int = self.problem.values()[size.name] if size else 0
-        self._stride_fields = {name: self.problem.row_stride_field(name) for name in self.names}
         # Batch axes stand for the first axis of one input, and of every tensor that shares it.
         self._leader = size.tensor if size and size.axis == 0 else self.names[0]
         firsts = [{t.name: t.view.shape[:1] for t in each.tensors()} for each in problems]
@@ -55,26 +54,25 @@ class Signature:
 
     def read(self, given: Mapping[str, Layout]) -> Reading:
         layouts, batch_axes = dict(given), tuple[int, ...]()
-        row_strides: dict[str, Any] = {}
+        strides: dict[str, Any] = {}
         for name, layout in given.items():
             spare_axes = len(layout.shape) - self.ranks[name]
             if spare_axes > 0 and name in self._batched:
                 layouts[name] = _joined(name, layout, spare_axes + 1)
                 if name == self._leader:
                     batch_axes = layout.shape[: spare_axes + 1]
-            if (field := self._stride_fields[name]) and spare_axes >= 0:
-                row_strides[field] = row_strides.get(field) or _padded_stride(layouts[name])
-            if (field := self.problem.strides_field(name)) and spare_axes >= 0:
-                row_strides[field] = _outer_strides(layouts[name])
+            if spare_axes >= 0:
+                fields = self.problem.stride_fields(name, _outer_strides(layouts[name]))
+                strides |= {field: strides.get(field) or value for field, value in fields.items()}
         size = self._tuned_size
         if self.size and self.size.tensor in layouts:
             shape = layouts[self.size.tensor].shape
             size = shape[self.size.axis] if self.size.axis < len(shape) else size
-        return Reading(layouts, size, row_strides, batch_axes)
+        return Reading(layouts, size, strides, batch_axes)
 
-    def problem_at(self, size: int, row_strides: Mapping[str, Any]) -> Problem:
+    def problem_at(self, size: int, strides: Mapping[str, Any]) -> Problem:
         sizes = {self.size.name: size} if self.size else {}
-        return self.problem.replaced(**sizes, **row_strides)
+        return self.problem.replaced(**sizes, **strides)
 
     def view_of(self, name: str, view: View, batch_axes: tuple[int, ...]) -> View:
         """Returns the view of an output that is to be allocated, with the call's batch axes."""
@@ -128,13 +126,13 @@ def _joined(name: str, layout: Layout, count: int) -> Layout:
 
 
 def _outer_strides(layout: Layout) -> tuple[int, ...] | None:
-    """Returns None for a contiguous array. An axis of one element has no stride to speak of."""
+    """Returns None for a contiguous array, and for one whose rows are not contiguous.
+
+    An axis of one element has no stride to speak of.
+    """
     shape, strides = layout.shape, layout.strides
+    if len(shape) < 2 or (shape[-1] > 1 and strides[-1] != 1):
+        return None
     tight = [math.prod(shape[axis + 1 :]) for axis in range(len(shape) - 1)]
     found = [strides[axis] if shape[axis] > 1 else step for axis, step in enumerate(tight)]
     return None if found == tight or 0 in shape else tuple(map(int, found))
-
-
-def _padded_stride(layout: Layout) -> int | None:
-    (rows, columns), stride = layout.shape[-2:], layout.strides[-2]
-    return int(stride) if stride > columns and rows > 1 else None

@@ -39,7 +39,10 @@ def torch_variants(
 
     def function(inputs: Mapping[str, Any]) -> dict[str, Any]:
         outputs = formula(problem, torch, inputs)
-        return {name: outputs[name].to(dtype) for name, dtype in types.items()}
+        return {
+            name: outputs[name] if isinstance(outputs[name], list) else outputs[name].to(dtype)
+            for name, dtype in types.items()
+        }
 
     torch.cuda.empty_cache()
     if compiled:
@@ -89,7 +92,8 @@ def library_plan(
 ) -> Plan:
     """Returns the plan of a function of an array library, which allocates its own outputs.
 
-    `view` makes that library's array at an address. Copying the outputs back is not timed.
+    `view` makes that library's array at an address. Copying the outputs back is not timed. An
+    output may be a list of matrices, which hold its columns in turn.
     """
     outputs: dict[int, Mapping[str, Any]] = {}  # each set of buffers has its own, so they rotate
     prepared: dict[int, Mapping[str, Any]] = {}
@@ -111,7 +115,12 @@ def library_plan(
         given = outputs[at[tensors[0].name]]
         with on_stream(stream):
             for tensor in (tensor for tensor in tensors if tensor.is_written):
-                view(tensor, at[tensor.name])[...] = given[tensor.name].reshape(tensor.view.shape)
+                whole, found, first = view(tensor, at[tensor.name]), given[tensor.name], 0
+                if not isinstance(found, list):
+                    whole[...] = found.reshape(tensor.view.shape)
+                    continue
+                for part in found:
+                    whole[:, first : (first := first + part.shape[1])] = part
 
     setup = (HostCall(set_up),) if prepare else ()
     return Plan((HostCall(run),), setup, collect=(HostCall(collect),))

@@ -48,11 +48,41 @@ def test_the_erf_form_holds_for_every_fp16(compute, op, fast_math):
 
 
 @pytest.mark.parametrize(
-    "flags", [{"activation": "silu"}, {"activation": "gelu-erf", "beta": 0.5, "fast_math": False}]
+    "flags",
+    [
+        {"activation": "silu"},
+        {"activation": "gelu-erf", "beta": 0.5, "fast_math": False},
+        {"activation": "gelu-quick", "fast_math": False, "edge_draws": True},
+    ],
 )
 def test_the_new_activations_in_each_family(profile, flags):
     record = profile("gemm", m=70, n=72, k=80, bias=True, alpha=4, instance=SCALED, **flags)
     assert_all_pass(record, 3)
+
+
+def test_a_residual_is_added_at_ragged_edges(profile):
+    instances = [MMA, WIDE, PINGPONG, f"{PINGPONG}_flip", "wgmma_256x48_coop_k2_s4"]
+    record = profile(
+        "gemm", m=150, n=264, k=136, layout="NT", beta=1, bias=True, instance=instances
+    )
+    assert_all_pass(record, 5)
+
+
+@pytest.mark.parametrize("parts", [(256, 128), (128, 256, 128)])
+def test_weights_in_parts(profile, parts):
+    instances = [*SCALED[:2], "wgmma_128x128_coop_c1x2_s4", "wgmma_128x32_coop_c2x1_s4_flip", WIDE]
+    sizes = {"m": 40, "n": sum(parts), "k": 72, "parts": parts}
+    record = profile("gemm", **sizes, layout="NT", bias=True, instance=instances)
+    assert_all_pass(record, 4 if record.device["wgmma"] else 5)
+    assert not record.result(WIDE).is_ok
+
+
+@pytest.mark.parametrize(
+    "flags", [{"parts": (64, 32)}, {"parts": (128,)}, {"parts": (64, 64), "layout": "NN"}]
+)
+def test_parts_that_no_kernel_takes_are_refused(profile, flags):
+    with pytest.raises(api.UsageError, match="--parts takes"):
+        profile("gemm", **{"m": 1, "n": sum(flags["parts"]), "k": 8, "layout": "NT"} | flags)
 
 
 @pytest.mark.parametrize(

@@ -118,8 +118,8 @@ class Attention(HeadsProblem):
         offsets = [Tensor("offsets", DType.INT32, (self.batch + 1,))] if self.ragged else []
         return *map(self._tensor, "qkv"), *offsets, self._tensor("o")
 
-    def strides_field(self, tensor: str) -> str | None:
-        return None if tensor == "offsets" else f"{tensor}_strides"
+    def stride_fields(self, tensor: str, strides: Strides) -> Mapping[str, Strides]:
+        return {} if tensor == "offsets" else {f"{tensor}_strides": strides}
 
     def view(self, name: str) -> View:
         """Returns a tensor's four axes. A ragged batch counts as one sequence."""

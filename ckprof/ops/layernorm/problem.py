@@ -62,8 +62,9 @@ class Layernorm(Problem):
             tensors += [of_rows("mean", trivial=self.rms), of_rows("inv_std")]
         return tensors
 
-    def row_stride_field(self, tensor: str) -> str | None:
-        return "row_stride" if tensor in ("x", "residual", "y", "s") else None
+    def stride_fields(self, tensor: str, strides: tuple[int, ...] | None) -> dict[str, int | None]:
+        has_rows = tensor in ("x", "residual", "y", "s")
+        return {"row_stride": (strides or [0])[-1] or None} if has_rows else {}
 
     def reference(self, sample: Sample) -> Iterator[Chunk]:
         gamma, beta = (sample.inputs[name].astype(np.float64) for name in ("gamma", "beta"))

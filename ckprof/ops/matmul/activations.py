@@ -26,8 +26,12 @@ ACTIVATIONS = {  # in the order of the device's enum
     "tanh": Traits(3, (1.0, 1.0)),
     "silu": Traits(4),
     "gelu-erf": Traits(9),
+    "gelu-quick": Traits(5),
 }
-SMOOTH = ("gelu", "gelu-erf", "silu")  # each has an epilogue of its own, with no branch
+# Each of these has an epilogue of its own, with no branch.
+SMOOTH = ("gelu", "gelu-erf", "silu", "gelu-quick")
+QUICK_GELU = 1.702  # the factor of x in its sigmoid
+QUICK_ROUNDING = 4 * U * formula.MOST_SLOPE  # what that factor adds to the error, as a share of x
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Activation:
             "gelu": formula.MOST_SLOPE * abs(self.arg1),
             "gelu-erf": formula.MOST_SLOPE,
             "silu": formula.MOST_SLOPE,
+            "gelu-quick": formula.MOST_SLOPE,
             "sigmoid": 0.25,
             "leakyrelu": max(1.0, abs(self.arg1)),
             "tanh": abs(self.arg1 * self.arg2),
@@ -85,6 +90,10 @@ class Activation:
                 function = formula.silu if self.name == "silu" else formula.erf_gelu
                 x, own = function(x, self.fast_math)
                 error += own
+            case "gelu-quick":  # is a SiLU between two more roundings
+                scaled = np.maximum(QUICK_GELU * x, -128)
+                x, own = (each / QUICK_GELU for each in formula.silu(scaled, self.fast_math))
+                error += own + QUICK_ROUNDING * np.abs(scaled) / QUICK_GELU
             case "relu":
                 return np.maximum(x, 0)
             case "abs":

@@ -1,5 +1,6 @@
 """Every GEMM is lowered to this one description. `description.cuh` is its twin on the device."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,9 +48,18 @@ class Matrix(NamedTuple):
     sparse: bool = False  # only what pruning along k leaves of it counts
     checkpoint: Checkpoint | None = None  # holds it in 4 bits; the tensor then only gives its shape
 
+    parts: tuple[Tensor, ...] = ()  # likewise hold its rows. The first has the tensor's name.
+
     @property
     def tensors(self) -> list[Tensor]:
-        return self.checkpoint.tensors if self.checkpoint else [self.tensor]
+        return self.checkpoint.tensors if self.checkpoint else [*self.parts] or [self.tensor]
+
+    @property
+    def starts(self) -> list[tuple[Tensor, int]]:
+        """Returns each part with its first row. A matrix in one piece is its own part."""
+        parts = self.parts or (self.tensor,)
+        firsts = itertools.accumulate((each.shape[-2] for each in parts[:-1]), initial=0)
+        return list(zip(parts, firsts, strict=True))
 
     @property
     def nbytes(self) -> int:
@@ -160,12 +170,31 @@ class Matmul:
         return bool(self.groups and self.a.checkpoint)
 
     @property
+    def later_parts(self) -> list[tuple[Pointer, int]]:
+        """Returns the kernels' second and third part of an operand, with their first rows."""
+        if not (later := (self.a if self.a.parts else self.b).starts[1:]):
+            return []
+        return [
+            (Pointer(part.name, -part.dtype.nbytes(first * part.shape[-1])), first)
+            for part, first in (later[0], later[-1])
+        ]
+
+    def straddling(self, rows: int, columns: int) -> str | None:
+        """Returns a reason if tiles of that size do not fill each part of an operand."""
+        extents = (self.a.parts, rows), (self.b.parts, columns)
+        if any(part.shape[0] % extent for parts, extent in extents for part in parts):
+            return "its tiles would straddle parts of b"
+        return None
+
+    @property
     def scale_mode(self) -> str:
         return self.scales.mode if self.scales else "none"
 
     @property
     def epilogue(self) -> str:
         name = "none" if self.up else self.activation.name
+        if self.c and name == "none" and not self.a.sparse and _is_in_vectors(self.c.tensor):
+            return "RESIDUAL"
         if self.c or self.gate or self.alphas or self.activation.arg1 != 1:
             return "GENERAL"
         if name in SMOOTH:
@@ -195,6 +224,7 @@ class Matmul:
             "built_in": (name if name in SMOOTH or self.up else "gelu").upper().replace("-", "_"),
             "weights": self.weights,
             "stacked": self.stacked,
+            "in_parts": "'a'" if self.a.parts else "'b'" if self.b.parts else 0,
             "row_policy": groups if self.groups else "Batches",
             "scales": _EPILOGUE_SCALES.get(self.scale_mode, "NoScales"),
             "spmm_options": self.a.sparse,
@@ -214,6 +244,7 @@ class Matmul:
             *map(_stored, (self.b.tensor, second.tensor, self.d.tensor)),
             *map(view, (self.c, self.gate)),
             *(Pointer(vector.name if vector else None) for vector in vectors),
+            *zip(*self.later_parts or [(Pointer(None), 0)] * 2, strict=True),
             int64(bias_stride(bias) if bias else 0),
             *(rows_of_d, self.m, self.n, self.k, self.batches, float(self.alpha), float(self.beta)),
             *(list(ACTIVATIONS).index(activation.name), activation.arg1, activation.arg2),
@@ -328,6 +359,11 @@ def misalignment(needed: int, *tensors: Tensor) -> str | None:
         if any(tensor.dtype.nbytes(x) % needed for x in (tensor.strides[1], batch_stride(tensor))):
             return f"rows of {tensor.name} do not start on multiples of {needed} bytes"
     return None
+
+
+def _is_in_vectors(tensor: Tensor) -> bool:
+    """Says whether its rows are made of aligned runs of eight 16-bit elements."""
+    return tensor.dtype.bits == 16 and tensor.shape[-1] % 8 == 0 and not misalignment(16, tensor)
 
 
 def _stored(tensor: Tensor) -> Argument:

@@ -1,6 +1,6 @@
 // The one epilogue: x = activation(alpha * scales * sum + beta * c + bias), then gate * x + gate, in float.
 //
-// Its class is chosen at compile time. PLAIN and BIAS_ACTIVATION have no branch; GENERAL reads its
+// Its class is chosen at compile time. PLAIN, BIAS_ACTIVATION and RESIDUAL have no branch; GENERAL reads its
 // options at run time, so that any number of combinations cost one compilation. Of the costly activations,
 // a kernel has only the one that is BUILT_IN. Only under SPMM_OPTIONS does it look for a vector of alphas,
 // a gate, or a bias for each batch, since other kernels compile sooner without them.
@@ -8,13 +8,14 @@
 #include "gelu.cuh"
 #include "description.cuh"
 
-enum class EpilogueClass { PLAIN, BIAS_ACTIVATION, GENERAL };
+enum class EpilogueClass { PLAIN, BIAS_ACTIVATION, RESIDUAL, GENERAL };
 constexpr EpilogueClass EPILOGUE_CLASS = EpilogueClass::EPILOGUE;
 
 // Takes x / 2, which an epilogue gets for free by halving its scale and bias.
 DEVICE float activation_of_half(float half) {
   if constexpr (Activation::BUILT_IN == Activation::SILU) return silu_of_half<FAST_MATH>(half);
   if constexpr (Activation::BUILT_IN == Activation::GELU_ERF) return erf_gelu_of_half<FAST_MATH>(half);
+  if constexpr (Activation::BUILT_IN == Activation::GELU_QUICK) return silu_of_half<FAST_MATH>(1.702f * half) * (1 / 1.702f);
   if constexpr (Activation::BUILT_IN == Activation::RELU) return half < 0 ? 0 : 2 * half;
   return gelu_of_half<FAST_MATH>(half);
 }
@@ -70,6 +71,7 @@ template <int N> DEVICE void activate(const Matmul& p, float (&all)[N]) {
     case Activation::NONE: return;
     case Activation::GELU:
     case Activation::GELU_ERF:
+    case Activation::GELU_QUICK:
     case Activation::SILU: return apply([&](float x) { return first * activation_of_half(0.5f * x); });
     case Activation::RELU: return apply([](float x) { return x < 0 ? 0 : x; });
     case Activation::ABS: return apply([](float x) { return fabsf(x); });
@@ -82,8 +84,8 @@ template <int N> DEVICE void activate(const Matmul& p, float (&all)[N]) {
 }
 
 // Turns N accumulators into outputs. Accumulator i has the factor `alpha_of(i)` and the bias `bias_of(i)`, and lies
-// at `place_of(i)`, which may be outside d.
-template <int N, class AlphaOf, class BiasOf, class PlaceOf>
+// at `place_of(i)`, which may be outside d. With BIAS_HAS_C, the caller has added beta * c to that bias.
+template <bool BIAS_HAS_C = false, int N, class AlphaOf, class BiasOf, class PlaceOf>
 DEVICE Packed<Output, N> finish(const Matmul& p, const Accumulator (&acc)[N], AlphaOf alpha_of, BiasOf bias_of, PlaceOf place_of) {
   float x[N];
   // What lies outside d reads the nearest element, which costs less than a branch.
@@ -100,6 +102,8 @@ DEVICE Packed<Output, N> finish(const Matmul& p, const Accumulator (&acc)[N], Al
     each([&](int i, auto...) { return acc[i] * alpha_of(i); });
   } else if constexpr (EPILOGUE_CLASS == EpilogueClass::BIAS_ACTIVATION) {
     each([&](int i, auto...) { return activation_of_half(fmaf(acc[i], 0.5f * alpha_of(i), bias_of(i))); });
+  } else if constexpr (EPILOGUE_CLASS == EpilogueClass::RESIDUAL) {
+    each([&](int i, auto... at) { return fmaf(acc[i], alpha_of(i), BIAS_HAS_C ? bias_of(i) : fmaf(load_float(p.c.at(at...)), p.beta, bias_of(i))); });
   } else {
     if (SPMM_OPTIONS && p.alphas) {
       each([&](int i, int, int row, int column) { return fmaf(acc[i], p.alphas[BY_ROW ? row : column], bias_of(i)); });

@@ -4,7 +4,7 @@ from typing import Any
 from ckprof.core.op import Generator, Op
 from ckprof.ops.matmul import offer
 from ckprof.ops.matmul.baselines import pytorch
-from ckprof.ops.matmul.baselines.composite import GATED_BASELINES, GROUPED_BASELINES
+from ckprof.ops.matmul.baselines.composite import GATED_BASELINES
 from ckprof.ops.matmul.baselines.variants import BASELINES, SPARSE_BASELINES
 from ckprof.ops.matmul.mma import few_rows
 from ckprof.ops.matmul.mma import four_bit as mma4
@@ -44,7 +44,7 @@ _op = partial(Op[Any], generator=_GENERATOR)
 _dense = partial(_op, instances=_INSTANCES, builtin=_BERT, baselines=BASELINES)
 _grouped = partial(_op, formula=pytorch.grouped, has_gradient=False)
 _GATED = GemmGated, _COMPOSITE_INSTANCES, _MLPS, GATED_BASELINES
-_GROUPED = GroupedGemm, _COMPOSITE_INSTANCES, _EXPERTS, GROUPED_BASELINES
+_GROUPED = GroupedGemm, _COMPOSITE_INSTANCES, _EXPERTS, pytorch.GROUPED_BASELINES
 _SPARSE = Spmm, _SPARSE_INSTANCES, _SPARSE_SIZES, SPARSE_BASELINES
 OPS = (
     _dense("gemm", "--m 4096 --n 4096 --k 4096 --layout NT", Gemm, formula=pytorch.dense),

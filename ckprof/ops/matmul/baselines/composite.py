@@ -17,7 +17,6 @@ from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.gated import GemmGated
 from ckprof.ops.matmul.problems.reference import UNFUSED
 from ckprof.ops.matmul.repack_weights import dequantizing
-from ckprof.ops.pytorch import torch_baselines
 from ckprof.ops.vendor import copy_rows
 
 _SOURCE = Path(__file__).with_name("gate.cu")
@@ -63,4 +62,3 @@ GATED_BASELINES: tuple[Baseline[Any], ...] = (
     Baseline("cublaslt", _gemm_alone, gain="the GEMM alone"),
     *pytorch.layer_baselines(pytorch.gated),
 )
-GROUPED_BASELINES: tuple[Baseline[Any], ...] = torch_baselines(pytorch.grouped)[:1]

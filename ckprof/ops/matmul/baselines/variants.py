@@ -17,6 +17,7 @@ from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.reference import SHORT_SUMS, UNFUSED
 from ckprof.ops.matmul.repack_weights import dequantizing
 from ckprof.ops.sparsity.patches import Patches
+from ckprof.ops.vendor import copy_rows
 
 _PASS_SOURCE = Path(__file__).with_name("unfused.cu")
 _PASS_ROWS, _PASS_THREADS = 4, 128
@@ -30,12 +31,17 @@ def _require_work(library: str, matmul: Matmul, target: Target) -> None:
 
 
 def cublaslt_variants(matmul: Matmul, target: Target) -> list[Variant]:
-    """4-bit weights are rounded to 16 bits first, which is not timed."""
+    """4-bit weights are rounded to 16 bits first, and parts are joined. Neither is timed."""
     _require_work("cuBLASLt", matmul, target)
     before = Plan(())
     if checkpoint := matmul.b.checkpoint:
         weights = replace(matmul.b.tensor, name="weights", role=Role.SCRATCH)
         before = Plan((), (dequantizing(checkpoint, weights),), (weights,))
+        matmul = replace(matmul, b=Matrix(weights, transposed=True))
+    elif matmul.b.parts:
+        weights = replace(matmul.b.tensor, name="weights", role=Role.SCRATCH)
+        copies = (copy_rows(weights, part, first * matmul.k) for part, first in matmul.b.starts)
+        before = Plan((), tuple(copies), (weights,))
         matmul = replace(matmul, b=Matrix(weights, transposed=True))
     return [
         Variant(before.then(plan), {"algorithm": index, "version": cublaslt.version()})

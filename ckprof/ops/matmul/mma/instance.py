@@ -59,7 +59,8 @@ class Mma(MatmulInstance):
             and not replace(self, tile_n=self.tile_n // 2, warp_n=self.warp_n // 2).is_legal
         ):
             return "its tile cannot be halved between two weights"
-        return misalignment(self.vector_bytes, *p.dense_operands)
+        straddling = p.straddling(self.tile_m, self.tile_n)
+        return straddling or misalignment(self.vector_bytes, *p.dense_operands)
 
     def estimate(self, problem: MatmulProblem, target: Target) -> float:
         share = 0.5 if target.wgmma else 0.8  # Hopper's peak takes wgmma

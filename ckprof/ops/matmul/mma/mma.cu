@@ -72,6 +72,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_mma(Matmul p, const T
   const Origin tile = order[blockIdx.x];
   p.m = Rows::end(tile, p.m);
   p.n = Rows::end_of_columns(tile, p.n);
+  p.b[0] = p.part_at<B_IN_PARTS>(tile.column, p.b[0]);
   split.narrow(p);
   const int warp = threadIdx.x / 32;
   const int warp_row = warp / WARPS_N * WARP_M, warp_column = warp % WARPS_N * WARP_WIDTH;

@@ -20,10 +20,18 @@ def chunks(p: Matmul, sample: Sample) -> Iterator[Chunk]:
     if p.groups:
         return _grouped(p, sample)
     if not p.up:
-        return reference.chunks(p, sample)
+        return reference.chunks(*in_one_piece(p, sample))
     gates = reference.chunks(replace(p, up=None), sample)
     ups = reference.chunks(replace(p, b=p.up, up=None, activation=Activation()), sample)
     return (partial(_joined, *pair) for pair in zip(gates, ups, strict=True))
+
+
+def in_one_piece(p: Matmul, sample: Sample) -> tuple[Matmul, Sample]:
+    """Returns the same GEMM and data, with any parts of b joined."""
+    if not p.b.parts:
+        return p, sample
+    b = np.concatenate([sample.inputs[part.name] for part in p.b.parts])
+    return replace(p, b=p.b._replace(parts=())), replace(sample, inputs={**sample.inputs, "b": b})
 
 
 def _joined(of_gate: Chunk, of_up: Chunk) -> list[Expected]:

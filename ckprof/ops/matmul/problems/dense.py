@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from ckprof.core.errors import UsageError
 from ckprof.core.options import option
 from ckprof.core.symbols import example
 from ckprof.core.tensor import Content, Role, Tensor
-from ckprof.core.values import STRIDE, Choice, Integer, Real, Switch, types
+from ckprof.core.values import STRIDE, Axes, Choice, Integer, Real, Switch, types
 from ckprof.ops.matmul.activations import ACTIVATIONS, Activation
 from ckprof.ops.matmul.description import Matmul, Scales
 from ckprof.ops.matmul.problems.strided import StridedGemm
 
 _ACTIVATION = Choice(ACTIVATIONS, {"fastgelu": "gelu"})
+PART_NAMES, PART_UNIT = ("b", "b2", "b3"), 64
+_PARTS = Axes("N,N[,N]", Integer(1), ",")
 _OUTPUTS = {  # by input type; the first is the default
     DType.FP16: (DType.FP16,),
     DType.BF16: (DType.BF16,),
@@ -74,6 +76,10 @@ class Gemm(StridedGemm):
         None, Choice(["tensor", "row", "block"]), "What shares an fp32 scale of a or b."
     )
 
+    parts: tuple[int, ...] | None = option(
+        None, _PARTS, "Take b as the tensors b, b2 and b3, with so many of its n rows each."
+    )
+
     def __post_init__(self) -> None:
         """Refuses invalid combinations. Values equal to their defaults become None."""
         outputs = _OUTPUTS[self.dtype]
@@ -97,6 +103,20 @@ class Gemm(StridedGemm):
                     f"--activation {self.activation} takes no --activation-arg{number}"
                 )
         super().__post_init__()
+        if self.parts is not None:
+            self._check_parts(self.parts)
+
+    def _check_parts(self, parts: Sequence[int]) -> None:
+        if len(parts) not in (2, 3) or sum(parts) != self.n or any(x % PART_UNIT for x in parts):
+            raise UsageError(
+                f"--parts takes two or three multiples of {PART_UNIT} that add up to n"
+            )
+        is_layer = (self.layout, self.batch_count, self.ldb, self.beta) == ("NT", 1, None, 0)
+        if not is_layer or self.weights or self.dtype.bits == 8:
+            raise UsageError(
+                "--parts takes --layout NT in 16 bits or more, and none of --batch-count, --ldb, "
+                "--beta and --weights"
+            )
 
     @property
     def _output_type(self) -> DType:
@@ -127,6 +147,8 @@ class Gemm(StridedGemm):
     def _described(self) -> Matmul:
         a_scale, b_scale = self._deviations()
         b = self._matrix("b", self.dtype, content=Content.WEIGHTS, scale=b_scale)
+        parts = zip(PART_NAMES, self.parts or (), strict=False)
+        b = b._replace(parts=tuple(replace(b.tensor, name=x, shape=(n, self.k)) for x, n in parts))
         out, activation = self._output_type, self._activation
         c = self._matrix("c", out, content=Content.ADDEND, scale=8.0 if out.is_integer else 1.0)
         bias = Tensor("bias", self._bias_type, (self.n,), content=Content.PARAMETERS)
@@ -152,6 +174,13 @@ class Gemm(StridedGemm):
         if p.out_dtype is DType.INT32 and p.epilogue == "PLAIN":
             p = replace(p, d=p.d._replace(tensor=replace(p.d.tensor, exact=True)))
         return p.flipped() if p.b.sparse else p
+
+    def _emulated_sizes(self, m: int, n: int, k: int, copies: int) -> dict[str, Any] | None:
+        sizes: dict[str, Any] | None = super()._emulated_sizes(m, n, k, copies)
+        if sizes and self.parts:  # each keeps the tiles that divide it
+            parts = tuple(math.gcd(each, 768) for each in self.parts)
+            sizes |= {"parts": parts, "n": sum(parts), "m": min(sizes["m"], 192 + m % 64)}
+        return sizes
 
     def unread_inputs(self) -> Sequence[str]:
         return [name for name, read in (("c", self.beta), ("bias", self.bias)) if not read]

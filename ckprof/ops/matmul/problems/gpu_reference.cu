@@ -4,12 +4,14 @@
 
 constexpr int TILE = 64, DEPTH = 16, SIDE = 16, EACH = TILE / SIDE;
 
-struct Operand {
-  const INPUT* data;
+template <class T> struct Matrices {
+  const T* data;
   i64 batch_stride, row_stride, column_stride;
 
   DEVICE float at(i64 batch, int row, int column) const { return load_float(data + batch * batch_stride + row * row_stride + column * column_stride); }
 };
+
+using Operand = Matrices<INPUT>;
 
 // Of the rows of a, or of the columns of b.
 struct Scales {
@@ -31,7 +33,7 @@ DEVICE bool is_k_major(const Operand& b) { return b.row_stride == 1; }
 DEVICE float weight(const Operand& b, i64 batch, int term, int column) { return b.at(batch, term, column); }
 #endif
 
-struct Numbers { double alpha, epilogue_error, sum_factor, lost_weights, underflow, slope, tanh_error, roundoff, smallest; };
+struct Numbers { double alpha, beta, epilogue_error, sum_factor, lost_weights, underflow, slope, tanh_error, quick_rounding, roundoff, smallest; };
 
 // TILE lines of DEPTH terms. Neighbouring threads take neighbouring elements.
 template <class ValueAt>
@@ -44,14 +46,35 @@ DEVICE void stage(double (&to)[DEPTH][TILE + 1], bool k_major, ValueAt value_at,
   }
 }
 
-DEVICE double gelu(double x) {
-  if (x < -10) x = -10;
-  return 0.5 * x * (1 + tanh(0.7978845608 * x * (1 + 0.044715 * x * x)));
+enum class Activation : int { NONE, RELU, GELU, GELU_ERF, SILU, GELU_QUICK };
+
+// Adds the activation's own error to `error`.
+DEVICE double activated(Activation activation, double x, double& error, const Numbers& p) {
+  const auto at_least = [&](double least) { return x < least ? least : x; };
+  switch (activation) {
+    case Activation::NONE: return x;
+    case Activation::RELU: return at_least(0);
+    case Activation::GELU:
+      error += p.tanh_error * fabs(x);
+      x = at_least(-10);
+      return 0.5 * x * (1 + tanh(0.7978845608 * x * (1 + 0.044715 * x * x)));
+    case Activation::GELU_ERF:
+      x = at_least(-16);
+      error += p.tanh_error * fabs(x);
+      return 0.5 * x * erfc(-x / sqrt(2.0));
+    default:
+      const bool is_quick = activation == Activation::GELU_QUICK;
+      const double factor = is_quick ? 1.702 : 1;
+      x = at_least(-128 / factor);
+      error += (p.tanh_error + is_quick * p.quick_rounding) * fabs(x);
+      return x / (1 + exp(-factor * x));
+  }
 }
 
-extern "C" __global__ void reference(const Operand a, const Weights b, const Scales of_a, const Scales of_b, const BIAS* bias,
-                                     float* values, float* errors, float* unfused_errors, float* eager_errors, int m, int n, int k,
-                                     int is_gelu, int is_relu, const Numbers p) {
+// It takes n of d's columns. With `joins_gate`, the outputs already hold the gate, by which it multiplies its own product.
+extern "C" __global__ void reference(const Operand a, const Weights b, const Scales of_a, const Scales of_b, const Matrices<OUTPUT> c,
+                                     const BIAS* bias, float* values, float* errors, float* unfused_errors, float* eager_errors,
+                                     int m, int n, int all_columns, int k, Activation activation, int joins_gate, const Numbers p) {
   __shared__ double left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];
   const int down = ceil_div(m, TILE), across = ceil_div(n, TILE), y = threadIdx.x / SIDE, x = threadIdx.x % SIDE;
   const i64 batch = blockIdx.x / down / across, top = blockIdx.x % down * TILE, first = blockIdx.x / down % across * TILE;
@@ -73,17 +96,21 @@ extern "C" __global__ void reference(const Operand a, const Weights b, const Sca
 #pragma unroll
   for (int each = 0; each < EACH * EACH; ++each) {
     const int i = each / EACH, j = each % EACH;
-    const i64 row = top + y + SIDE * i, column = first + x + SIDE * j, at = (batch * m + row) * n + column;
+    const i64 row = top + y + SIDE * i, column = first + x + SIDE * j, at = (batch * m + row) * all_columns + column;
     if (row >= m || column >= n) continue;
-    const double product = p.alpha * sums[i][j], added = bias ? load_float(bias + column) : 0, sum = product + added;
+    const double product = p.alpha * sums[i][j], addend = c.data ? p.beta * c.at(batch, row, column) : 0;
+    const double added = bias ? load_float(bias + column) : 0, sum = product + addend + added;
     const double in_sum = sqrt(row_squares[i]) * (p.sum_factor * sqrt(column_squares[j]) + p.lost_weights) * fabs(p.alpha);
     const double underflow = p.underflow * (fabs(p.alpha) > 1 ? fabs(p.alpha) : 1);
-    double error = p.slope * (p.epilogue_error * (fabs(product) + fabs(added)) + in_sum + underflow);
-    if (is_gelu) error += p.tanh_error * fabs(sum);
-    values[at] = is_gelu ? gelu(sum) : is_relu && sum < 0 ? 0 : sum;
-    errors[at] = error;
-    const auto rounding = [&](double value) { return p.slope * (p.roundoff * fabs(value) + p.smallest / 2); };
-    if (unfused_errors) unfused_errors[at] = error + rounding(product);
-    if (eager_errors) eager_errors[at] = error + rounding(product) + 2 * rounding(sum);
+    double error = p.slope * (p.epilogue_error * (fabs(product) + fabs(addend) + fabs(added)) + in_sum + underflow);
+    const double value = activated(activation, sum, error, p), gate = joins_gate ? values[at] : 1;
+    const auto rounding = [&](double x) { return p.slope * (p.roundoff * fabs(x) + p.smallest / 2); };
+    const auto write = [&](float* bound, double own) {
+      if (bound) bound[at] = joins_gate ? bound[at] * (fabs(value) + own) + fabs(gate) * (own + 0x1p-24 * fabs(value)) : own;
+    };
+    values[at] = gate * value;
+    write(errors, error);
+    write(unfused_errors, error + rounding(product + addend));
+    write(eager_errors, error + rounding(product + addend) + 2 * rounding(sum));
   }
 }

@@ -13,7 +13,7 @@ from ckprof.core.errors import UsageError
 from ckprof.core.options import option
 from ckprof.core.symbols import example
 from ckprof.core.tensor import Content, Role, Tensor
-from ckprof.core.values import Choice, Integer, Switch, types
+from ckprof.core.values import STRIDE, Choice, Integer, Switch, types
 from ckprof.ops.matmul.activations import Activation
 from ckprof.ops.matmul.description import Groups, Matmul, Matrix, Scales
 from ckprof.ops.matmul.problems.gated import GATES
@@ -36,8 +36,13 @@ class GroupedGemm(QuantizableGemm):
     fast_math: bool = option(True, Switch(), "Use tanh.approx in the gate, under a wider bound.")
     scale: str | None = option(None, Choice(["block"]), "For e4m3, as gemm takes it; d is bf16.")
 
+    stride_b: int | None = option(None, STRIDE, "Elements between groups of b.  [default: tight]")
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._unset_if("stride_b", self.n * self.k)
+        if self.stride_b is not None and (self.weights or self.stride_b < self.n * self.k):
+            raise UsageError("--stride-b is at least n times k, and is not for --weights")
         if self.dtype.is_fp8 != bool(self.scale):
             raise UsageError("--dtype e4m3 and --scale block go together")
         if self.gated and self.scale:
@@ -64,7 +69,12 @@ class GroupedGemm(QuantizableGemm):
     def matmul(self) -> Matmul:
         deviation = max(1 / math.sqrt(max(example(self.k), 1)), 1 / 16 if self.scale else 0)
         shape, out = (self.groups, self.n, self.k), DType.BF16 if self.scale else self.dtype
-        b = Matrix(Tensor("b", self.dtype, shape, content=Content.WEIGHTS, scale=deviation), True)
+        traits: Any = {
+            "content": Content.WEIGHTS,
+            "scale": deviation,
+            "batch_stride": self.stride_b,
+        }
+        b = Matrix(Tensor("b", self.dtype, shape, **traits), True)
         activation = self.activation if self.gated else "none"
         scales = Scales.of("block", self.m, self.n, self.k, (self.groups,))
         return Matmul(
@@ -80,6 +90,10 @@ class GroupedGemm(QuantizableGemm):
             scales=scales if self.scale else None,
             groups=Groups(Tensor("offsets", DType.INT32, (self.groups,)), self.sizes),
         )
+
+    def stride_fields(self, tensor: str, strides: tuple[int, ...] | None) -> dict[str, int | None]:
+        is_weights = tensor in ("b", "b_gate", "b_up") and not self.weights
+        return {"stride_b": strides[0] if strides else None} if is_weights else {}
 
     def completed(self, inputs: dict[str, Array], kept: Collection[str], seed: int) -> None:
         super().completed(inputs, kept, seed)
@@ -100,4 +114,4 @@ class GroupedGemm(QuantizableGemm):
         if not sizes:
             return self
         sizes["m"] = min(sizes["m"], self.m)
-        return replace(self, **sizes, groups=min(self.groups, _EMULATED_GROUPS))
+        return replace(self, **sizes, groups=min(self.groups, _EMULATED_GROUPS), stride_b=None)

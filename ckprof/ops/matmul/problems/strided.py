@@ -58,9 +58,11 @@ class StridedGemm(QuantizableGemm):
         traits |= {"row_stride": ld, "batch_stride": stride or None}
         return Matrix(Tensor(name, dtype, (*batches, *shape), **traits), self._is_transposed(name))
 
-    def row_stride_field(self, tensor: str) -> str | None:
+    def stride_fields(self, tensor: str, strides: tuple[int, ...] | None) -> dict[str, int | None]:
         name = "b" if tensor in ("b_gate", "b_up") else tensor
-        return None if self.weights and name == "b" else self._leading.get(name)
+        if name not in self._leading or (name == "b" and (self.weights or self.matmul.b.parts)):
+            return {}
+        return {self._leading[name]: (strides or [0])[-1] or None}
 
     def reduced(self) -> Self:
         m, n, k = (getattr(self, size) for size in "mnk")

@@ -37,7 +37,7 @@ class Simt(MatmulInstance):
         halves = replace(self, tile_n=self.tile_n // 2, thread_n=self.thread_n // 2)
         if problem.matmul.up and not (halves.thread_n >= 4 and halves.is_legal):
             return "its tile cannot be halved between two weights"
-        return None
+        return problem.matmul.straddling(self.tile_m, self.tile_n)
 
     def estimate(self, problem: MatmulProblem, target: Target) -> float:
         share = min(1, self.thread_m * self.thread_n / 64) ** 0.4

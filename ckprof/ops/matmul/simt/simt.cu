@@ -116,6 +116,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(Matmul p, const 
   if (!order.has(blockIdx.x)) return;
   const Origin tile = order[blockIdx.x];
   p.m = Rows::end(tile, p.m);
+  p.b[0] = p.part_at<B_IN_PARTS>(tile.column, p.b[0]);
   auto row_of = [](int square) { return (square * THREADS_M + threadIdx.x / THREADS_N) * 4; };
   auto column_of = [](int square) { return (square * THREADS_N + threadIdx.x % THREADS_N) * 4; };
 

@@ -34,7 +34,7 @@ class Wgmma(Config, MatmulInstance):
             return "fp8 needs room for partial sums, and a second warpgroup to hide their addition"
         if p.k == 0:
             return "k or alpha is 0, so there is nothing to multiply"
-        if reason := self._misfit_of_kind(p):
+        if reason := self._misfit_of_kind(p) or p.straddling(self.tile_m, self.tile_n):
             return reason
         if self.tile_n // p.weights % 64 and not p.b.transposed:
             return "a tile of this width needs k contiguous in the operand along its width"
@@ -55,6 +55,8 @@ class Wgmma(Config, MatmulInstance):
             return "this GEMM is not the same with a and b swapped"
         if (p.up or p.groups) and (self.two_pass or self.repack):
             return "gated and grouped GEMMs take neither a second pass nor repacking"
+        if (p.a.parts or p.b.parts) and self.repack:
+            return "weights in parts take no repacking"
         if p.groups and (self.stream_k or self.split_k > 1):
             return "only the device knows how many tiles there are to split"
         if p.up and (self.tile_n < 32 or self.tile_n % (16 * self.cluster_m)):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from ckprof.core.plan import Argument, KernelLaunch, TensorMap
 from ckprof.core.target import Target
@@ -14,6 +15,7 @@ from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, Config, steps_of
 _SOURCE = Path(__file__).with_name("wgmma.cu")
 _FEW_ACCUMULATORS = 96  # with so many, a thread's own 168 registers will do
 _UNPACKED_REGISTERS = 32  # that 4-bit weights take of those
+_HEAVY_EPILOGUES = "RESIDUAL", "GENERAL"
 _LONG_SUM = 96  # steps, beside which a block's start costs little
 
 
@@ -44,7 +46,7 @@ def launch(c: Config, p: Matmul, target: Target, schedule: schedulers.Schedule) 
     shared_bytes = c.pipeline_bytes(p) + p.out_dtype.nbytes(STORE_ROWS * buffers * piece)
     warps_store = c.repack and not c.two_pass
     few = _FEW_ACCUMULATORS - (_UNPACKED_REGISTERS if p.a.checkpoint else 0)
-    is_light = c.accumulators <= few and not p.dtype.is_fp8 and p.epilogue != "GENERAL"
+    is_light = c.accumulators <= few and not p.dtype.is_fp8 and p.epilogue not in _HEAVY_EPILOGUES
     threads = 288 if is_light or c.resident > 1 else 384
     kernel = p.kernel(
         _SOURCE,
@@ -67,7 +69,9 @@ def launch(c: Config, p: Matmul, target: Target, schedule: schedulers.Schedule) 
         a = _operand_maps(p.a.tensor, not p.a.transposed, c.tile_m, c.cluster_n)
     d_box = (16, piece) if p.d.transposed else (piece, 16)
     d = b[0] if warps_store else _tensor_map(p.d.tensor, d_box)
-    arguments = *a, *b, d, p.argument, _order(c, p), schedule.parameters
+    whole = cast(TensorMap, a[0]) if p.a.parts else b[0]
+    later = (whole._replace(tensor=str(x.tensor), offset=x.offset) for x, _ in p.later_parts)
+    arguments = *a, *b, *later, d, p.argument, _order(c, p), schedule.parameters
     grid = (schedule.clusters * c.cluster,)
     extent = c.tile_n * c.cluster_n if p.has_column_groups else c.tile_m * c.cluster_m
     tiles = c.tiles(as_plain(p, extent)) * c.cluster * c.first_pass_parts(p, target)

@@ -211,8 +211,8 @@ template <class Scheduler> DEVICE void warm_l2(const Matmul& p, const ClusterOrd
   Work work;
   if (IS_GROUPED || !scheduler.next(work)) return;  // under PDL, the groups may not be cut yet
   const Origin tile = origin_of(order, work);
-  A::warm(p.a, tile.batch, tile.row, p.m, work.first_step + u32(tile.column) / WIDTH % STEPS, p.k, thread);
-  B::warm(p.b[0], tile.batch, tile.column, p.n, work.first_step * A::LINES + u32(tile.row) / TILE_M % STEPS, p.k, 255 - thread);
+  A::warm(p.part_at<A_IN_PARTS>(tile.row, p.a), tile.batch, tile.row, p.m, work.first_step + u32(tile.column) / WIDTH % STEPS, p.k, thread);
+  B::warm(p.part_at<B_IN_PARTS>(tile.column, p.b[0]), tile.batch, tile.column, p.n, work.first_step * A::LINES + u32(tile.row) / TILE_M % STEPS, p.k, 255 - thread);
 }
 
 template <class Scheduler, class Epilogue>
@@ -232,13 +232,17 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), consumer = warp - FIRST_CONSUMER;
   const bool is_consumer = u32(consumer) < 8;
   constexpr bool NEEDS_ALL = SLABS * TILE_N > 256;
-  constexpr bool FETCHES_SIMPLY = Scheduler::ONLY_WHOLE_TILES && WEIGHTS == 1 && !IS_GROUPED && !A::SIDE_LANES;
+  constexpr bool FETCHES_SIMPLY = Scheduler::ONLY_WHOLE_TILES && WEIGHTS == 1 && !IN_PARTS && !IS_GROUPED && !A::SIDE_LANES;
   constexpr int PRODUCER_REGISTERS = FETCHES_SIMPLY || NEEDS_ALL ? 24 : 40;
 
   if (warp == PRODUCER && elect_one()) {
     A::prefetch(from.a);
 #pragma unroll
     for (int i = 0; i < WEIGHTS; ++i) B::prefetch(from.b[i].whole);
+    if constexpr (IN_PARTS) {
+      tma_prefetch(from.second);
+      tma_prefetch(from.third);
+    }
     pipeline.init();
     scheduler.set_up(pipeline);
     mbarrier_init_fence();

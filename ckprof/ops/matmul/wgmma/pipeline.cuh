@@ -31,6 +31,12 @@ struct Sources {
   const A::Source& a;
   const TensorMap& a_edge;
   struct { const TensorMap &whole, &edge; } b[2];
+  const TensorMap &second, &third;  // parts of an operand
+
+  template <bool IS_IN_PARTS, class Source> DEVICE const Source& at(const Matmul& p, int start, const Source& first) const {
+    if constexpr (IS_IN_PARTS) return *p.of_part(start, &first, &second, &third);
+    return first;
+  }
 };
 
 // Fills the stages of one tile with its operands. One thread runs it.
@@ -39,11 +45,11 @@ struct OperandFetcher {
   const B b[2];  // the first WEIGHTS of them count
 
   DEVICE OperandFetcher(const Matmul& p, Origin tile, const Sources& from)
-      : a(from.a, from.a_edge, p.a.batch_stride ? tile.batch : 0, tile.row, Rows::end(tile, p.m)),
+      : a(from.at<A_IN_PARTS>(p, tile.row, from.a), from.a_edge, p.a.batch_stride ? tile.batch : 0, tile.row, Rows::end(tile, p.m)),
         b{weight(p, tile, from, 0), weight(p, tile, from, 1)} {}
 
   DEVICE static B weight(const Matmul& p, Origin tile, const Sources& from, int i) {
-    return {from.b[i].whole, from.b[i].edge, multicast_of_b(), p.b[0].batch_stride ? tile.batch : 0, tile.column, Rows::end_of_columns(tile, p.n)};
+    return {from.at<B_IN_PARTS>(p, tile.column, from.b[i].whole), from.b[i].edge, multicast_of_b(), p.b[0].batch_stride ? tile.batch : 0, tile.column, Rows::end_of_columns(tile, p.n)};
   }
 
   DEVICE void fetch(const Pipeline& pipeline, PipelineState state, u32 step) const {

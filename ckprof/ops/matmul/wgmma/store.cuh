@@ -16,6 +16,9 @@ constexpr int OUTPUTS = PIECE / 2;  // of a piece, for one lane
 constexpr bool MAY_DEFER = !PINGPONG && !A::USES_REGISTERS && !is_fp8<Input> && sizeof(Output) <= 2 && SLABS * TILE_N <= 256 &&
                            EPILOGUE_CLASS != EpilogueClass::GENERAL;
 
+// A residual whose rows are those of d takes the outputs' way backwards: from the L2 through a buffer into registers.
+constexpr bool STAGES_C = EPILOGUE_CLASS == EpilogueClass::RESIDUAL && !D_TRANSPOSED;
+
 // A piece is laid out as d is stored, under TMA's swizzle.
 DEVICE Output* staged(u8* buffer, int row, int column) {
   constexpr int BYTES = (D_TRANSPOSED ? 16 : PIECE) * sizeof(Output);
@@ -39,6 +42,29 @@ DEVICE void stage_outputs(u8* buffer, const Packed<Output, OUTPUTS>& outputs) {
       store(staged(buffer, row_of(i), column_of(i)), outputs.part<ADJACENT>(i));
     }
   }
+}
+
+// What lies outside c repeats its last row, or its last eight columns.
+DEVICE const Output* near_in_c(const Matmul& p, Origin corner, int row, int column) {
+  return p.c.at(corner.batch, min(corner.row + row, p.m - 1), 0) + min(corner.column + column, p.n - 8);
+}
+
+DEVICE Packed<Output, OUTPUTS> staged_c(const Matmul& p, u8* buffer, Origin corner) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int pass = 0; pass < PIECE / 16; ++pass) {
+    const int row = (pass * 32 + lane) * 8 / PIECE, column = lane * 8 % PIECE;
+    copy_async<16>(address_of(staged(buffer, row, column)), near_in_c(p, corner, row, column));
+  }
+  copy_async_commit();
+  copy_async_wait<0>();
+  __syncwarp();
+  Packed<Output, OUTPUTS> c;
+#pragma unroll
+  for (int j = 0; j < PIECE / 16; ++j) {
+    load_matrices<false>(reinterpret_cast<u32 (&)[4]>(c.words[4 * j]), address_of(staged(buffer, lane % 16, j * 16 + lane / 16 * 8)));
+  }
+  return c;
 }
 
 // In runs of RUN elements, as far as the end of d or of the group.
@@ -108,7 +134,14 @@ template <bool DEFERS> struct StoreEpilogue {
     LaneBias bias;
     LaneFactors factors;
 
-    DEVICE Prefetched(const Matmul& p, Origin corner) : bias(p, corner), factors(p, corner) {}
+    DEVICE Prefetched(const Matmul& p, Origin corner) : bias(p, corner), factors(p, corner) {
+      constexpr int LINES = ceil_div(WIDTH, 64);
+#pragma unroll
+      for (int first = 0; STAGES_C && first < 16 * SLABS * LINES; first += 32) {
+        const int i = min(first + int(threadIdx.x % 32), 16 * SLABS * LINES - 1);
+        prefetch_to_l2(near_in_c(p, corner, i / LINES / 16 * 64 + i / LINES % 16, i % LINES * 64));
+      }
+    }
   };
 
   const Matmul& p;
@@ -144,9 +177,15 @@ template <bool DEFERS> struct StoreEpilogue {
         x[i] = joined([&](int weight) { return STACKED == 2 ? acc[weight % SLABS][column + i] : acc[slab][column + weight * WIDTH / 2 + i]; });
         if (!slab && i % 4 < 2) column_factors[i / 4][i % 4] = fetched.factors.of_column(first_column(piece), i);
       }
-      held[piece] = finish(
+      float c[OUTPUTS];
+      if constexpr (STAGES_C) {
+        await_buffer();
+        unpack(staged_c(p, buffers[buffer], at), c);
+      }
+      auto bias_of = [&](int i) { return BY_ROW ? bias[2 * slab + i / 2 % 2][0] : bias[i / 4][i % 2]; };
+      held[piece] = finish<STAGES_C>(
           p, x, [&](int i) { return fetched.factors.rows[2 * slab + i / 2 % 2] * column_factors[i / 4][i % 2]; },
-          [&](int i) { return BY_ROW ? bias[2 * slab + i / 2 % 2][0] : bias[i / 4][i % 2]; },
+          [&](int i) { return STAGES_C ? fmaf(c[i], p.beta, bias_of(i)) : bias_of(i); },
           [&](int i) { return Origin{at.batch, at.row + row_of(i), at.column + column_of(i)}; });
       if (piece < AT_ONCE) store_piece(piece);
     }
@@ -172,11 +211,15 @@ template <bool DEFERS> struct StoreEpilogue {
     while (stored < PIECES) store_next();
   }
 
+  DEVICE static void await_buffer() {
+    tma_store_wait<STORE_BUFFERS - 1>();
+    __syncwarp();
+  }
+
   DEVICE void store_piece(int piece) {
     const Origin at = corner_of(piece);
     // No branch here: one would keep the next piece's arithmetic from starting, at 4% of a short sum.
-    tma_store_wait<STORE_BUFFERS - 1>();
-    __syncwarp();
+    await_buffer();
     stage_outputs(buffers[buffer], held[piece]);
     async_proxy_fence();
     __syncwarp();

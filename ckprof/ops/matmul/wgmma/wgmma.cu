@@ -17,10 +17,16 @@ gemm_wgmma(const __grid_constant__ A::Source a, const __grid_constant__ TensorMa
 #if WEIGHTS == 2
            const __grid_constant__ TensorMap up, const __grid_constant__ TensorMap up_edge,
 #endif
+#if IN_PARTS
+           const __grid_constant__ TensorMap second, const __grid_constant__ TensorMap third,
+#endif
            const __grid_constant__ TensorMap d, const Matmul p, const ClusterOrder order,
            const SCHEDULER::Parameters schedule) {
 #if WEIGHTS == 1
   const TensorMap &up = b, &up_edge = b_edge;
 #endif
-  run_matmul<SCHEDULER, StoreEpilogue<SCHEDULER::ONLY_WHOLE_TILES>>(p, order, schedule, {a, a_edge, {{b, b_edge}, {up, up_edge}}}, d);
+#if !IN_PARTS
+  const TensorMap &second = b, &third = b;
+#endif
+  run_matmul<SCHEDULER, StoreEpilogue<SCHEDULER::ONLY_WHOLE_TILES>>(p, order, schedule, {a, a_edge, {{b, b_edge}, {up, up_edge}}, second, third}, d);
 }
