@@ -1,13 +1,18 @@
 """Keeps what the backend has done to each graph, for `records` and `report`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
 
 from ckprof.core.record import Record
+from ckprof.graphs.find import ATTENTION, GEMM, NORM, Found
+from ckprof.graphs.nodes import value_of
 from ckprof.reports.terminal import Column, Terminal, figure, print_table
-from ckprof.torch.choice import Choice, Measure
-from ckprof.torch.tuning import Layer
+from ckprof.torch.choice import Choice, Contest, Layer
+from ckprof.torch.selection import Decision
 
 _COLUMNS = (
     Column("layers", right=True),
@@ -20,58 +25,78 @@ _COLUMNS = (
 )
 
 
+class _Tuned(NamedTuple):
+    layer: Layer
+    choice: Choice
+    why_left: str | None
+
+    def verdicts(self) -> Iterator[tuple[Contest, str | None]]:
+        """Yields each contest that bears on the layer, and why PyTorch's kernel runs there."""
+        for contest in self.choice.contests(self.layer):
+            runs = self.choice.runs(self.layer, contest.value)
+            yield contest, self.why_left or (None if runs else "kept PyTorch's")
+
+
 @dataclass
 class OfGraph:
-    layers: list[tuple[Layer, Choice | str]] = field(default_factory=list)
+    """Holds no node, so that the graph can be freed."""
+
+    kinds: Counter[str] = field(default_factory=Counter)
+    replaced: Counter[str] = field(default_factory=Counter)
+    tuned: Counter[_Tuned] = field(default_factory=Counter)
+    untuned: Counter[tuple[str, str]] = field(default_factory=Counter)  # what, and why
     notes: list[str] = field(default_factory=list)
+
+    def add(self, found: Found, decisions: Sequence[Decision]) -> None:
+        self.kinds.update(found.kinds.values())
+        reasons = dict(found.unfit)
+        for each in decisions:
+            if not each.why_left:
+                self.replaced.update(found.kinds[anchor] for anchor in each.match.anchors)
+            if each.layer and each.choice and each.choice.contests(each.layer):
+                self.tuned[_Tuned(each.layer, each.choice, each.why_left)] += 1
+            elif each.why_left:
+                reasons |= dict.fromkeys(each.match.anchors, each.why_left)
+        for anchor, reason in reasons.items():
+            given = map(value_of, anchor.all_input_nodes[:2])
+            shapes = ("x".join(map(str, x.shape)) for x in given if torch.is_tensor(x))
+            self.untuned[f"{found.kinds[anchor]} of {' and '.join(shapes)}", reason] += 1
 
 
 graphs: list[OfGraph] = []
 
 
-def _layers() -> Counter[tuple[Layer, Choice | str]]:
-    return Counter(each for graph in graphs for each in graph.layers)
-
-
-def _verdicts(layer: Layer, choice: Choice) -> Iterator[tuple[Measure, bool]]:
-    """Yields each measure that bears on a layer, and whether ckprof's kernel runs there."""
-    measures = choice.measures if layer.tokens is None else [choice.nearest(layer.tokens)]
-    for measure in filter(None, measures):
-        yield measure, choice.replaces(layer.tokens) and choice.runs(measure.tokens)
-
-
 def records() -> list[Record]:
-    choices = ((layer, each) for layer, each in _layers() if isinstance(each, Choice))
-    used = (measure.record for pair in choices for measure, runs in _verdicts(*pair) if runs)
+    verdicts = (verdict for graph in graphs for each in graph.tuned for verdict in each.verdicts())
+    used = (contest.record for contest, why_left in verdicts if not why_left)
     return list({id(record): record for record in used}.values())
 
 
 def print_report() -> None:
-    out, rows = Terminal(), list[dict[str, str]]()
-    notes = [note for graph in graphs for note in graph.notes]
-    for (layer, choice), count in _layers().items():
-        verdicts = list(_verdicts(layer, choice)) if isinstance(choice, Choice) else []
-        rows += (_row(layer.op, count, *verdict) for verdict in verdicts)
-        if not verdicts:
-            reason = choice if isinstance(choice, str) else "no tuned count of tokens is near"
-            label = layer.problem.replaced(m=layer.tokens or 1).label
-            notes.append(f"{layer.op} {label} is left to PyTorch: {reason}")
+    out, whole = Terminal(), OfGraph()
+    for graph in graphs:
+        for name, part in vars(graph).items():
+            vars(whole)[name] += part
+    rows = [
+        _row(x.layer, count, *each) for x, count in whole.tuned.items() for each in x.verdicts()
+    ]
     if rows:
-        print_table(out, _COLUMNS, rows)
-    for note in dict.fromkeys(notes):
+        print_table(out, _COLUMNS, sorted(rows, key=lambda row: row["problem"].split()[0]))
+    for (what, reason), count in whole.untuned.items():
+        out.paragraph(f"left {count} x {what}: {reason}")
+    for note in dict.fromkeys(whole.notes):
         out.paragraph(note)
-    if not rows and not notes:
-        out.line("the backend has found nothing to replace")
+    shares = (f"{whole.replaced[x]} of {whole.kinds[x]} {x}s" for x in (GEMM, NORM, ATTENTION))
+    out.line("replaced {}, {} and {}".format(*shares))
 
 
-def _row(op: str, count: int, measure: Measure, runs: bool) -> dict[str, str]:
-    gain = measure.record.speedup(measure.compiled)
+def _row(layer: Layer, count: int, contest: Contest, why_left: str | None) -> dict[str, str]:
     return {
         "layers": str(count),
-        "problem": f"{op} {measure.winner.problem.label}",
-        "kernel": measure.ours.name,
-        "time us": figure(measure.ours.time_us),
-        "PyTorch us": figure(measure.compiled.time_us if measure.compiled else None),
-        "gain": f"{gain:.2f}x" if gain else "-",
-        "verdict": "replaced" if runs else "kept PyTorch's" if gain else "no rival was timed",
+        "problem": layer._replace(value=contest.value).label,
+        "kernel": contest.ours.name,
+        "time us": figure(contest.total_us or None),
+        "PyTorch us": figure(contest.compiled.time_us if contest.compiled else None),
+        "gain": f"{contest.gain:.2f}x" if contest.gain else "-",
+        "verdict": why_left or "replaced",
     }

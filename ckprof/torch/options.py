@@ -11,7 +11,7 @@ from ckprof.core.settings import Settings
 from ckprof.core.values import Switch, token_counts
 from ckprof.store import program
 
-_OWN = ("tokens", "inductor", "results", "fast_math")
+_OWN = ("tokens", "inductor", "results", "fast_math", "captured")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Options:
     is_shipped: bool  # the results are those of CKPROF_RESULTS
     fast_math: bool | None
     inductor: Mapping[str, Any]
+    captured: bool  # the caller puts the compiled function into a CUDA graph
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -32,7 +33,7 @@ class Options:
             raise UsageError(
                 f"there is no option {unknown[0]!r}; {suggest(unknown[0], known)}; {hint}"
             )
-        tokens, inductor, results, fast_math = (given.pop(name, None) for name in _OWN)
+        tokens, inductor, results, fast_math, captured = (given.pop(name, None) for name in _OWN)
         if not isinstance(inductor or {}, Mapping):
             raise UsageError("`inductor` takes a dict of Inductor's options")
         flags = {name: as_flag(value) for name, value in given.items()}
@@ -51,4 +52,5 @@ class Options:
             results is None and records is not None,
             None if fast_math is None else Switch().parse(str(fast_math)),
             inductor or {},
+            Switch().parse(str(captured or False)),
         )

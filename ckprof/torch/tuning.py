@@ -4,11 +4,9 @@ import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
 
 from ckprof import ops
 from ckprof.core.errors import CkprofError
-from ckprof.core.problem import Problem
 from ckprof.core.record import Record
 from ckprof.deploy.shipped import tuner_for
 from ckprof.deploy.tuner import Tuner, Winner
@@ -19,20 +17,13 @@ from ckprof.reports.progress import ProgressLine
 from ckprof.reports.terminal import Terminal
 from ckprof.store import program
 from ckprof.store.winners import records_for
-from ckprof.torch.choice import Choice
+from ckprof.torch.choice import Choice, Layer
 from ckprof.torch.options import Options
 
-_NO_RECORD = "the results hold no record"
+NO_RECORD = "the results hold no record"
 _ANY_COUNT = (8, 64, 512, 4096)  # no count from 2 up is further than a factor of 4 from these
 
 choices: dict[Hashable, Choice | str] = {}  # for all graphs; text says why there is none
-
-
-class Layer(NamedTuple):
-    op: str
-    problem: Problem  # at any m
-    tokens: int | None  # None in a graph that takes any count
-    device: int
 
 
 class Tuning:
@@ -53,10 +44,12 @@ class Tuning:
 
     def choice(self, layer: Layer) -> Choice | str:
         options = self._options
-        own = _ANY_COUNT if layer.tokens is None else (layer.tokens,)
-        counts = options.tokens or (own if options.results is None else ())
+        counts = options.tokens or (_ANY_COUNT if layer.value is None else ())
+        values = tuple({max(1, count // layer.tokens_in_a_unit): None for count in counts})
+        values = values or (layer.value or 1,)
+        values = values if options.tokens or options.results is None else ()
         settings = replace(options.settings, device=layer.device)
-        key = layer.op, layer.problem, counts, settings, self._results
+        key = layer.op, layer.problem, layer.size, values, settings, self._results
         if key not in choices:
             op = ops.built_in(layer.op)
             op = replace(op, baselines=tuple(b for b in op.baselines if b.asked_by == "torch"))
@@ -64,29 +57,31 @@ class Tuning:
             tuner = tuner_for(op, settings, warnings.warn, shipped, self._profiler)
             try:
                 check_settings(op, settings)
-                winners = self._winners(tuner, layer.problem, counts)
-                if not winners and options.is_shipped and settings.strict:
-                    raise CkprofError(f"{_NO_RECORD} of {op.name} {layer.problem.label}")
-                choices[key] = Choice(tuner, winners) if winners else _NO_RECORD
+                winners = self._winners(tuner, layer, values)
+                choices[key] = Choice(tuner, winners, layer.size) if winners else NO_RECORD
             except CkprofError as error:
                 if settings.strict:
                     raise
                 warnings.warn(f"a {layer.op} is left to PyTorch: {error}", stacklevel=1)
                 choices[key] = str(error)
-            if isinstance(why := choices[key], str):
-                program.note(op.name, "left alone", why=f"a layer is left to PyTorch: {why}")
         return choices[key]
 
-    def _winners(self, tuner: Tuner, problem: Problem, counts: tuple[int, ...]) -> list[Winner]:
-        winners = []
+    def heed_absence(self, layer: Layer, why: str) -> None:
+        """Is called for a layer that no match has a kernel for."""
+        if why == NO_RECORD and self._options.is_shipped and self._options.settings.strict:
+            raise CkprofError(f"{why} of {layer.label}")
+        program.note(layer.op, "left alone", why=f"a layer is left to PyTorch: {why}")
+
+    def _winners(self, tuner: Tuner, layer: Layer, values: tuple[int, ...]) -> list[Winner]:
+        problem, size, winners = layer.problem, layer.size, []
         if self._options.results is None:
-            for each in (problem.replaced(m=count) for count in counts):
+            for each in (problem.replaced(**{size: value}) for value in values):
                 self._line.prefix = f"ckprof: tuning {tuner.op.name} {each.label}: "
                 winners.append(tuner.tuned(each))
         else:
-            axes = {name: [value] for name, value in problem.values().items() if name != "m"}
+            axes = {name: [value] for name, value in problem.values().items() if name != size}
             stored = records_for(
-                tuner.op, axes | ({"m": counts} if counts else {}), self._options.results
+                tuner.op, axes | ({size: values} if values else {}), self._options.results
             )
             winners = tuner.each_stored(stored.values(), may_lack=True)
         self._line.prefix = f"ckprof: checking {tuner.op.name}: "

@@ -1,4 +1,4 @@
-"""Runs two backends of PyTorch's `scaled_dot_product_attention` as baselines."""
+"""Runs PyTorch's `scaled_dot_product_attention` in several ways, as baselines."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,10 +14,32 @@ _BACKENDS = {"cudnn": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}
 
 
 def formula(p: Attention, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    if "mask" not in inputs and (
+        p.softcap or _needs_mask(p, inputs["q"].shape[1], inputs["k"].shape[1])
+    ):
+        inputs = {**inputs, **_with_mask(p, torch, inputs)}
     q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
-    options = {"is_causal": p.causal, "scale": p.score_scale, "enable_gqa": p.group > 1}
-    o = torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+    mask, attend = inputs.get("mask"), torch.nn.functional.scaled_dot_product_attention
+    if p.softcap:
+        scores = p.softcap * torch.tanh(q @ k.mT * (p.score_scale / p.softcap))
+        o = scores.masked_fill(~inputs["mask"], -torch.inf).softmax(-1) @ v
+    else:
+        options = {"scale": p.score_scale, "enable_gqa": q.shape[1] != k.shape[1]}
+        o = attend(q, k, v, mask, is_causal=p.causal and mask is None, **options)
     return {"o": o.transpose(1, 2)}
+
+
+def _needs_mask(p: Attention, rows: int, keys: int) -> bool:
+    return p.causal and (rows != keys or p.window is not None)
+
+
+def _with_mask(p: Attention, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a mask, with a KV head for each query head, as models do when they have one."""
+    rows, keys = (inputs[name].shape[1] for name in "qk")
+    mask = inputs["q"].new_ones((rows, keys), dtype=torch.bool)
+    if p.causal:
+        mask = mask.tril(keys - rows).triu(keys - rows + 1 - (p.window or keys))
+    return {"mask": mask, **{name: inputs[name].repeat_interleave(p.group, 2) for name in "kv"}}
 
 
 def _by(backend: str, p: Attention, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,15 +49,17 @@ def _by(backend: str, p: Attention, torch: Any, inputs: Mapping[str, Any]) -> di
         return formula(p, torch, inputs)
 
 
-def _variants(backend: str, p: Attention, target: Target) -> Sequence[Variant]:
-    if p.ragged or p.window or p.softcap:
-        raise Unsupported("PyTorch's attention takes no ragged batch, window or cap")
-    if p.causal and p.rows != p.keys:
-        raise Unsupported("PyTorch aligns its causal mask to the first key")
-    return torch_variants(partial(_by, backend), False, p, target)
+def _variants(name: str, p: Attention, target: Target) -> Sequence[Variant]:
+    if p.ragged or (name in _BACKENDS and (p.softcap or _needs_mask(p, p.rows, p.keys))):
+        raise Unsupported("it takes no ragged batch, window or cap, and aligns a mask to key 0")
+    if name in _BACKENDS:
+        return torch_variants(partial(_by, _BACKENDS[name]), False, p, target)
+    prepare = partial(_with_mask, p) if name == "masked" else None
+    return torch_variants(formula, bool(p.softcap), p, target, prepare)
 
 
+# `torch` leaves the choice of a backend to PyTorch, and `masked` gives it the mask as a tensor.
 BASELINES: tuple[Baseline[Attention], ...] = tuple(
-    Baseline(name, partial(_variants, backend), asked_by="torch", is_timed_if_wrong=True)
-    for name, backend in _BACKENDS.items()
+    Baseline(name, partial(_variants, name), asked_by="torch", is_timed_if_wrong=True)
+    for name in (*_BACKENDS, "torch", "masked")
 )

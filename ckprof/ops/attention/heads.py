@@ -32,7 +32,8 @@ class HeadsProblem(Problem):
             raise UsageError(f"--heads {heads} is no multiple of --kv-heads {kv_heads}")
         if head_dim % 8:
             raise UsageError(f"--head-dim {head_dim} is no multiple of 8")
-        self._unset_if("scale", 1 / math.sqrt(head_dim))
+        if self.scale and math.isclose(self.scale, head_dim**-0.5):
+            self._unset_if("scale", self.scale)
 
     @property
     def score_scale(self) -> float:

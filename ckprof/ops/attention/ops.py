@@ -1,6 +1,6 @@
 from ckprof.core.op import Op
 from ckprof.ops.attention import decode, mma, wgmma
-from ckprof.ops.attention.baselines import BASELINES
+from ckprof.ops.attention.baselines import BASELINES, formula
 from ckprof.ops.attention.paged import Decode
 from ckprof.ops.attention.problem import Attention
 from ckprof.ops.copy import COPY
@@ -27,6 +27,8 @@ OPS = (
         (*wgmma.INSTANCES, *mma.INSTANCES),
         _PREFILL,
         BASELINES,
+        formula=formula,
+        has_gradient=False,
     ),
     Op(
         "attention-decode", "--batch 16 --kv-seq 2048", Decode, decode.INSTANCES, _DECODING, (COPY,)

@@ -17,7 +17,7 @@ from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.gated import GemmGated
 from ckprof.ops.matmul.problems.grouped import GroupedGemm
-from ckprof.ops.matmul.problems.reference import EAGER
+from ckprof.ops.matmul.problems.reference import EAGER, SHORT_SUMS
 from ckprof.ops.pytorch import torch_baselines, torch_variants
 
 
@@ -36,7 +36,7 @@ def dense(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any
     return {"d": _activated(p.activation, torch, x)}
 
 
-def _scaled(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> Any:
+def _scaled(problem: Gemm, torch: Any, inputs: Mapping[str, Any], *, is_fast: bool = False) -> Any:
     p, a, b = problem.matmul, inputs["a"], inputs["b"].mT
     is_usual = (problem.layout, p.dtype, p.beta) == ("NT", DType.FP8_E4M3, 0) and _is_linear(p)
     if not is_usual or p.scale_mode not in ("tensor", "row") or a.requires_grad or b.requires_grad:
@@ -44,7 +44,18 @@ def _scaled(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> Any:
     scales = inputs["scale_a"], inputs["scale_b"]
     scales = (scales[0][:, None], scales[1][None]) if p.scale_mode == "row" else scales
     out_dtype = getattr(torch, p.out_dtype.numpy_name)
-    return torch._scaled_mm(a, b, *scales, inputs.get("bias"), out_dtype=out_dtype)
+    return torch._scaled_mm(a, b, *scales, inputs.get("bias"), None, out_dtype, is_fast)
+
+
+def _fast_accum(problem: Gemm, target: Target) -> Sequence[Variant]:
+    """Runs `_scaled_mm` without moving its sums to fp32."""
+
+    def formula(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        x = _scaled(problem, torch, inputs, is_fast=True)
+        return {"d": _activated(problem.matmul.activation, torch, x)}
+
+    variants = torch_variants(formula, False, problem, target) if problem.dtype.is_fp8 else ()
+    return [replace(each, bound=SHORT_SUMS) for each in variants]
 
 
 def _apart(problem: MatmulProblem, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,6 +183,13 @@ def _by_int4pack(problem: MatmulProblem, torch: Any, inputs: Mapping[str, Any]) 
     return {"d": _activated(p.activation, torch, x + inputs["bias"] if p.bias else x)}
 
 
+FAST_ACCUM = Baseline[Any](
+    "fast-accum",
+    _fast_accum,
+    bounds=lambda p: [SHORT_SUMS] * p.dtype.is_fp8,
+    asked_by="torch",
+    is_timed_if_wrong=True,
+)
 GROUPED_BASELINES = torch_baselines(grouped, _grouped_variants, lambda p: [EAGER] * p.gated)
 
 

@@ -110,6 +110,7 @@ BASELINES = (
     Baseline("cublaslt", _fused, cublaslt.version),
     Baseline("unfused", _unfused, bounds=_unfused_bounds),
     *pytorch.layer_baselines(pytorch.dense),
+    pytorch.FAST_ACCUM,
 )
 SPARSE_BASELINES = (
     Baseline("cusparselt", _cusparselt, cusparselt.version, _sparse_bounds),

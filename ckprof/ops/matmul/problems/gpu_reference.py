@@ -31,7 +31,7 @@ def of(p: Matmul, sample: Sample) -> DeviceReference | None:
     if not is_plain or p.by_row or p.a.sparse or p.dtype.is_integer or not p.k:
         return None
     ends = sample.inputs["offsets"].tolist() if p.groups else [p.m]
-    if ends[-1] < p.m:
+    if ends[-1] < p.m or not sample.bounds <= {*_BOUNDS}:
         return None
     spans = enumerate(itertools.starmap(slice, itertools.pairwise([0, *ends])))
     filled = [(group, rows) for group, rows in spans if rows.start < rows.stop]

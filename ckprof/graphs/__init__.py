@@ -1,0 +1,1 @@
+"""Finds ckprof's ops in the graphs that Dynamo captures. Its modules import PyTorch."""
