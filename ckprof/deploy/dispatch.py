@@ -1,6 +1,7 @@
 """Chooses the instance for each value of a size, among those that have passed a check."""
 
 import bisect
+import copy
 import itertools
 import math
 import threading
@@ -76,6 +77,13 @@ class Dispatch:
         self.starts = _starts_of_ranges([self._value(each) for each in self.problems])
         if not tuner.is_shipped:
             self._complete()
+
+    def with_sizes(self, **sizes: int) -> "Dispatch":
+        """Returns the same instances of a built-in op, for problems with further sizes changed."""
+        other = copy.copy(self)
+        other.problems = [problem.replaced(**sizes) for problem in self.problems]
+        other._verified, other._orders = [replace(x, plans={}) for x in self._verified], {}
+        return other
 
     def at(self, value: int, strides: Strides = ()) -> Problem:
         sizes = {self.size.name: value} if self.size else {}

@@ -1,14 +1,14 @@
 """Matches attention: `scaled_dot_product_attention`, or a softmax between two products."""
 
+import operator
 from dataclasses import replace
 from functools import partial
-from operator import methodcaller
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_scalar, is_concrete_int
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from ckprof.graphs import masks
 from ckprof.graphs.formulas import ELEMENTWISE, PROBE, Run, agree
@@ -18,6 +18,7 @@ from ckprof.graphs.nodes import (
     are_equal,
     arguments_of,
     between,
+    example,
     is_plain_tensor,
     is_pure,
     name_of,
@@ -61,7 +62,7 @@ def _sdpa(
         if attn_mask or match.fields["kv_seq"] is not None:
             raise Unfit("its causal mask is aligned to the first key, and ckprof's to the last")
         return replace(match, fields={**match.fields, "causal": True})
-    return _masked(match, masks.visible(attn_mask)) if attn_mask else match
+    return _masked(match, Operand.of(attn_mask)) if attn_mask else match
 
 
 def _weighted_sum(softmax: Node) -> list[Node]:
@@ -78,16 +79,18 @@ def _spelled_out(softmax: Node) -> Match:
     given = arguments_of(softmax, lambda input, dim, _stacklevel=3, dtype=None: (input, dim))
     if not given or given[1] not in (-1, value_of(softmax).dim() - 1):
         raise Unfit("its softmax is not over the last axis")
-    scores, seen = given[0], None
+    scores, mask = given[0], None
     while name_of(scores) == "cast":
         nodes.append(scores)
         scores = scores.args[0]
     if name_of(scores) == "masked_fill" and _hides(scores):
         nodes.append(scores)
-        scores, seen = scores.args[0], masks.visible(scores.args[1], hides=True)
+        scores, mask = scores.args[0], Operand.of(scores.args[1]).then(operator.invert)
     elif name_of(scores) == "add" and all(map(is_plain_tensor, scores.args)) and not scores.kwargs:
         nodes.append(scores)
-        scores, seen = scores.args[0], masks.visible(scores.args[1])
+        scores, mask = scores.args[0], Operand.of(scores.args[1])
+        if not mask.value.dtype.is_floating_point:
+            raise Unfit(_UNKNOWN)
     product = scores
     while name_of(product) in ELEMENTWISE:
         product = next(filter(is_plain_tensor, product.all_input_nodes))
@@ -104,7 +107,7 @@ def _spelled_out(softmax: Node) -> Match:
         k = k.then(lambda x: x.mT)
     match = _match(softmax, result, q, k, Operand.of(result.args[1]), fields)
     match = replace(match, nodes=match.nodes | scaling | {product, *nodes})
-    return match if seen is None else _masked(match, seen)
+    return _masked(match, mask) if mask else match
 
 
 def _hides(fill: Node) -> bool:
@@ -141,11 +144,12 @@ def _match(
     varying = [
         name for name, size in sizes.items() if size is not None and not is_concrete_int(size)
     ]
-    if varying not in ([], ["batch"], ["seq"]):
-        raise Unfit("more varies from call to call than its batch alone, or its queries alone")
-    del sizes[size := (varying or ["seq"])[0]]
+    if "kv_seq" in varying:
+        raise Unfit("its count of keys varies apart from its queries")
+    sizes["batch"] = example(batch)
+    del sizes[size := "batch" if varying == ["batch"] else "seq"]
     fields = fields | sizes | {"heads": heads, "kv_heads": kv_heads, "head_dim": width}
-    swap = methodcaller("transpose", 1, 2)
+    swap = operator.methodcaller("transpose", 1, 2)
     inputs = {"q": q.then(swap), "k": k.then(swap), "v": v.then(swap)}
     outputs, nodes = {result: Output("o", swap)}, frozenset([result])
     return Match(
@@ -153,9 +157,14 @@ def _match(
     )
 
 
-def _masked(match: Match, seen: Any) -> Match:
-    rows, keys = (guard_scalar(match.inputs[name].value.shape[1]) for name in "qk")
-    return replace(match, fields={**match.fields, **masks.flags(seen, rows, keys)}, rival="masked")
+def _masked(match: Match, mask: Operand) -> Match:
+    """Where sizes vary, the replacement gets the mask too, and looks at it once at each size."""
+    sizes = (x.node.expr for x in match.leader.shape if isinstance(x, torch.SymInt))
+    symbols = {each for each in sizes if each.is_Symbol}
+    rows, keys = (example(match.inputs[name].value.shape[1]) for name in "qk")
+    flags = masks.flags(mask.make(masks.computed(mask.nodes[0], symbols)), rows, keys)
+    inputs = {**match.inputs, "mask": mask} if symbols else match.inputs
+    return replace(match, fields={**match.fields, **flags}, inputs=inputs, rival="masked")
 
 
 def _before_copying(operand: Operand, result: Node) -> Operand:

@@ -73,7 +73,7 @@ class Match:
     nodes: frozenset[Node]  # all that it stands for
     anchors: tuple[Node, ...]  # the GEMMs, the norm or the attention among those
     size: str = "m"  # the field that may change from call to call
-    # The result of an epilogue that follows a view, and that view, which takes its place.
+    # The result of an epilogue, and the node between it and the product, which takes its place.
     bypassed: Mapping[Node, Node] = field(default_factory=dict)
     alternative: "Match | None" = None  # a smaller match, which it has to gain more than
     rival: str = "torch"  # the baseline that does as the graph's own nodes do
@@ -95,10 +95,10 @@ class Match:
     def takes_as_it_is(self, name: str) -> bool:
         """Says whether the op takes that input with the strides that it has, other than tight."""
         value = self.inputs[name].value
-        if self.op == "attention":
+        if self.op == "attention" and name != "mask":
             *outer, last = value.stride()
             return are_equal([last, *(x % 8 for x in outer)], [1, 0, 0, 0]) and 0 not in outer
-        return self.op == "grouped-gemm" and name in ("b_gate", "b_up")
+        return name == "mask" or (self.op == "grouped-gemm" and name in ("b_gate", "b_up"))
 
     @property
     def place(self) -> Node:

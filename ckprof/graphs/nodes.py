@@ -42,6 +42,11 @@ def are_equal(sizes: Iterable[Any], others: Iterable[Any]) -> bool:
     return len(sizes) == len(others) and all(statically_known_true(x == y) for x, y in pairs)
 
 
+def example(size: Any) -> int:
+    """Returns a size as it is in the call that was traced, and adds no guard for that."""
+    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+
+
 def is_vector(node: Any, length: Any) -> bool:
     return is_plain_tensor(node) and value_of(node).shape == (length,)
 

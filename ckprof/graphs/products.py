@@ -198,7 +198,8 @@ def gated(match: Match, products: Mapping[Node, Match]) -> Iterator[Match]:
     (product,) = match.outputs
     if match.fields["dtype"].bits != 16 or match.inputs.keys() - {"a", "b", "offsets"}:
         return
-    halves = _halves(product)
+    whole = _with_rows_zeroed(product) or product
+    halves = _halves(whole)
     for gate in product, *halves:
         if not (found := activation_after(gate)):
             continue
@@ -216,9 +217,18 @@ def gated(match: Match, products: Mapping[Node, Match]) -> Iterator[Match]:
                     op=match.op if is_grouped else "gemm-gated",
                     fields={**both.fields, "activation": name}
                     | ({"gated": True} if is_grouped else {}),
-                    outputs={total: Output("d")},
+                    outputs={total if whole is product else product: Output("d")},
+                    bypassed={} if whole is product else {total: whole},
                     nodes=both.nodes | nodes | {total},
                 )
+
+
+def _with_rows_zeroed(product: Node) -> Node | None:
+    """Returns a node that sets some of its rows to zero, which may as well follow the gate."""
+    fill = only_user(product, ["masked_fill"])
+    given = fill and arguments_of(fill, lambda input, mask, value: (input, mask, value))
+    is_by_row = given and given[0] is product and are_equal(value_of(given[1]).shape[-1:], [1])
+    return fill if given and is_by_row and given[2] == 0 else None
 
 
 def _halves(product: Node) -> dict[Node, int]:

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from torch.fx.experimental.symbolic_shapes import is_concrete_int
-
 from ckprof.core.problem import Problem
 from ckprof.core.record import Record, Result, fastest
 from ckprof.core.target import Target
 from ckprof.deploy.dispatch import NEAR, Dispatch, Size, distance
-from ckprof.deploy.tuned import Tuned
 from ckprof.deploy.tuner import Tuner, Winner
 from ckprof.graphs.costs import Cost
+from ckprof.graphs.nodes import example
 
 _LEAST_GAIN = 1.01
 _SATURATED = 4096  # tokens. The GPU is full from here on, and one count is like another.
@@ -32,8 +30,7 @@ class Extra(NamedTuple):
         nbytes = cost.passes * cost.value.numel() * cost.value.element_size()
         if cost.value.dim() == 1:
             return cls(cost.what, int(nbytes), False)
-        each = nbytes // extent
-        return cls(cost.what, int(each) if is_concrete_int(each) else each.node.hint, True)
+        return cls(cost.what, example(nbytes) // example(extent), True)
 
     def microseconds(self, size: int, target: Target) -> float:
         return target.copy_us(self.nbytes * (size if self.is_by_size else 1))
@@ -47,6 +44,7 @@ class Layer(NamedTuple):
     device: int
     rival: str = "torch"
     extras: tuple[Extra, ...] = ()
+    has_free_batch: bool = False  # its problem has the example's, and each call its own
 
     @property
     def tokens_in_a_unit(self) -> int:
@@ -120,16 +118,16 @@ class Choice:
     def __init__(self, tuner: Tuner, winners: Sequence[Winner], size: str) -> None:
         self.op, self.problem, self._size = tuner.op, winners[0].problem, size
         self._winners = sorted(winners, key=lambda each: each.problem.values()[size])
-        self._tuner, self._functions = tuner, dict[bool, Tuned]()
+        self._tuner, self._dispatches = tuner, dict[bool, Dispatch]()
 
-    def tuned(self, value: int | None) -> Tuned:
-        """Returns the tuned function. It is made on demand, as serving other sizes takes checks."""
+    def dispatch(self, value: int | None) -> Dispatch:
+        """It is made on demand, as serving other sizes than the tuned one takes checks."""
         is_general = [each.problem.values()[self._size] for each in self._winners] != [value]
-        if is_general not in self._functions:
+        if is_general not in self._dispatches:
             leader, axis = self.problem.tensors()[0].name, int(self._size == "seq")
             size = Size(self._size, leader, axis) if is_general else None
-            self._functions[is_general] = Tuned(Dispatch(self._tuner, self._winners, size))
-        return self._functions[is_general]
+            self._dispatches[is_general] = Dispatch(self._tuner, self._winners, size)
+        return self._dispatches[is_general]
 
     def contests(self, layer: Layer) -> list[Contest]:
         """Returns those that bear on a layer: all, or the nearest if that is near its size."""

@@ -45,6 +45,6 @@ def reset() -> None:
 def _replacement(decision: Decision) -> Replacement:
     match, layer, choice = decision.match, decision.layer, decision.choice
     assert layer and choice
-    if (key := (choice, layer, *match.inputs)) not in _replacements:
+    if (key := (choice, layer, match.leader.device, *match.inputs)) not in _replacements:
         _replacements[key] = Replacement(choice, layer, match)
     return _replacements[key]

@@ -1,6 +1,7 @@
 """Defines the operator `ckprof::replacement`, which takes the place of one match in a graph."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,9 +9,12 @@ import torch
 
 from ckprof.compilers.cache import digest
 from ckprof.deploy.caller import ALIGNMENT
-from ckprof.graphs.match import Match, extent_of
+from ckprof.deploy.tuned import Tuned
+from ckprof.graphs import masks
+from ckprof.graphs.match import Match, Unfit, extent_of
 from ckprof.torch.choice import Choice, Layer
 
+_KEPT_SIZES = 4096
 _NEUTRAL = {"gamma": 1, "beta": 0}  # for a norm that lacks them
 
 _replacements: dict[str, "Replacement"] = {}
@@ -19,8 +23,10 @@ _replacements: dict[str, "Replacement"] = {}
 class Replacement:
     def __init__(self, choice: Choice, layer: Layer, match: Match) -> None:
         self._choice, self._layer, tensors = choice, layer, choice.problem.tensors()
-        self._names, self._tuned = [*match.inputs], choice.tuned(layer.value)
-        self._runs = lru_cache(4096)(partial(choice.runs, layer))
+        self._names, self._dispatch = [*match.inputs], choice.dispatch(layer.value)
+        self._tuned = lru_cache(_KEPT_SIZES)(self._tuned_for)
+        self._masks: dict[Any, bool] = {}  # by the sizes, whether it is the problem's
+        self._runs = lru_cache(_KEPT_SIZES)(partial(choice.runs, layer))
         types = {tensor.name: getattr(torch, tensor.dtype.numpy_name) for tensor in tensors}
         # By name, the type and the last axis. The other axes are those of the first input.
         self.outputs = {t.name: (types[t.name], t.shape[-1]) for t in tensors if t.is_written}
@@ -40,8 +46,11 @@ class Replacement:
         # No guard of a graph covers an address.
         tensors = [x.clone() if x.data_ptr() % ALIGNMENT else x for x in tensors]
         first, inputs = tensors[0], dict(zip(self._names, tensors, strict=True), **self._constants)
-        if self._layer.value or self._runs(extent_of(self._layer.size, first.shape)):
-            outputs = self._tuned(**inputs)
+        layer, mask = self._layer, inputs.pop("mask", None)
+        if mask is not None and not self._is_own(mask, first.shape, inputs["k"].shape[1]):
+            inputs["mask"] = mask
+        elif layer.value or self._runs(extent_of(layer.size, first.shape)):
+            outputs = self._tuned(len(first) if layer.has_free_batch else None)(**inputs)
             return list(outputs) if len(self.outputs) > 1 else [outputs]
         rows = {k: x.flatten(0, -2) for k, x in inputs.items() if k in ("a", "x", "residual")}
         assert self._choice.op.formula
@@ -50,6 +59,20 @@ class Replacement:
             found[name].to(dtype).contiguous().view(*first.shape[:-1], n)
             for name, (dtype, n) in self.outputs.items()
         ]
+
+    def _tuned_for(self, batch: int | None) -> Tuned:
+        return Tuned(self._dispatch.with_sizes(batch=batch) if batch else self._dispatch)
+
+    def _is_own(self, mask: Any, shape: Any, keys: int) -> bool:
+        """Says whether a mask, which depends on these sizes alone, is that of the tuned problem."""
+        if (shape, keys) not in self._masks:
+            own = self._choice.problem.values()
+            window = own["window"] if own["window"] and own["window"] < keys else None
+            self._masks[shape, keys] = False
+            with suppress(Unfit):
+                found = masks.flags(mask, shape[1], keys)
+                self._masks[shape, keys] = found == {"causal": own["causal"], "window": window}
+        return self._masks[shape, keys]
 
     def fake(self, tensors: Sequence[Any]) -> list[Any]:
         first = tensors[0]

@@ -76,7 +76,8 @@ def _layer(match: Match, options: Options) -> Layer:
     if match.op == "layernorm" and extras and not is_emulated:  # it has no arithmetic to gain on
         raise UsageError(f"it would cost {extras[0].what}")
     value = int(extent) if is_concrete_int(extent) else None
-    return Layer(match.op, problem, match.size, value, device.index or 0, match.rival, extras)
+    traits = match.rival, extras, match.size == "seq" and not is_concrete_int(match.leader.shape[0])
+    return Layer(match.op, problem, match.size, value, device.index or 0, *traits)
 
 
 def _saving(decision: Decision) -> float:

@@ -14,17 +14,18 @@ _BACKENDS = {"cudnn": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}
 
 
 def formula(p: Attention, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    if "mask" not in inputs and (
-        p.softcap or _needs_mask(p, inputs["q"].shape[1], inputs["k"].shape[1])
-    ):
+    if p.softcap or "mask" in inputs or _needs_mask(p, inputs["q"].shape[1], inputs["k"].shape[1]):
         inputs = {**inputs, **_with_mask(p, torch, inputs)}
     q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
     mask, attend = inputs.get("mask"), torch.nn.functional.scaled_dot_product_attention
-    if p.softcap:
+    if p.softcap and mask is not None:
         scores = p.softcap * torch.tanh(q @ k.mT * (p.score_scale / p.softcap))
-        o = scores.masked_fill(~inputs["mask"], -torch.inf).softmax(-1) @ v
+        is_added = mask.is_floating_point()
+        scores = scores + mask if is_added else scores.masked_fill(~mask, -torch.inf)
+        o = scores.softmax(-1).to(v.dtype) @ v
     else:
         options = {"scale": p.score_scale, "enable_gqa": q.shape[1] != k.shape[1]}
+        mask = mask.to(q.dtype) if mask is not None and mask.is_floating_point() else mask
         o = attend(q, k, v, mask, is_causal=p.causal and mask is None, **options)
     return {"o": o.transpose(1, 2)}
 
@@ -35,11 +36,13 @@ def _needs_mask(p: Attention, rows: int, keys: int) -> bool:
 
 def _with_mask(p: Attention, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a mask, with a KV head for each query head, as models do when they have one."""
-    rows, keys = (inputs[name].shape[1] for name in "qk")
-    mask = inputs["q"].new_ones((rows, keys), dtype=torch.bool)
-    if p.causal:
-        mask = mask.tril(keys - rows).triu(keys - rows + 1 - (p.window or keys))
-    return {"mask": mask, **{name: inputs[name].repeat_interleave(p.group, 2) for name in "kv"}}
+    (_, rows, heads, _), (_, keys, kv_heads, _) = inputs["q"].shape, inputs["k"].shape
+    if (mask := inputs.get("mask")) is None:
+        mask = inputs["q"].new_ones((rows, keys), dtype=torch.bool)
+        if p.causal:
+            mask = mask.tril(keys - rows).triu(keys - rows + 1 - (p.window or keys))
+    repeated = {x: inputs[x].repeat_interleave(p.group, 2) for x in "kv" if heads != kv_heads}
+    return {"mask": mask, **repeated}
 
 
 def _by(backend: str, p: Attention, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
