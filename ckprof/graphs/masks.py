@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from ckprof.graphs.match import Unfit
 from ckprof.graphs.nodes import call, example, is_pure, name_of, readers_of, value_of
 
+_HOST = torch.device("cpu")  # stands in for the meta device, where a mask would have no values
 _NOT_REPEATABLE = "rand", "empty", "bernoulli", "normal", "multinomial", "dropout"
 
 
@@ -46,8 +47,6 @@ def computed(mask: Node, symbols: Collection[Any]) -> Any:
             raise Unfit("its mask is changed in place")
         nodes.add(node)
         waiting += node.all_input_nodes
-    if value_of(mask).is_meta:
-        raise Unfit("its mask has no values on the meta device")
     for node in sorted(nodes):
-        values[node] = call(node, values.__getitem__)
+        values[node] = call(node, lambda x: _HOST if str(x) == "meta" else values.get(x, x))
     return values[mask]

@@ -72,9 +72,9 @@ def arguments_of(node: Node, signature: Callable[..., Any]) -> Any:
         return None
 
 
-def call(node: Node, value: Callable[[Node], Any]) -> Any:
-    """Runs a node that has a name, on the `value` of each of its inputs."""
-    args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), value)
+def call(node: Node, value: Callable[[Any], Any]) -> Any:
+    """Runs a node that has a name, on the `value` of each input and each constant."""
+    args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), value)
     if node.op == "call_method":
         return getattr(args[0], str(node.target))(*args[1:], **kwargs)
     return node.target(*args, **kwargs)

@@ -22,6 +22,7 @@ FORMATS = [
     {"weights": "int4", "packing": "gptq", "act_order": True, "dtype": "bf16"},
     {"weights": "mxfp4", "dtype": "bf16"},
     {"weights": "mxfp4", "dtype": "fp16"},
+    {"weights": "int4", "packing": "int4pack", "dtype": "bf16", "group_size": 32},
 ]
 
 
@@ -64,6 +65,17 @@ def test_each_term_takes_the_scale_of_its_own_group(compute):
     assert d[:, 0].tolist() == [(3, 5)[group] for group in g_idx[:16]]
 
 
+def test_pytorchs_packing_gives_its_known_values(compute):
+    """Lane 4r + l has terms 2l and 2l + 1 of every eight in row r, and a word has 32 of a row."""
+    b = words(0x88888888, 1, 1, 32, 4)
+    b[0, 0, 4 * 5 + 3, 2] += 7 << 20  # the second term of the second eight
+    scales = np.broadcast_to(np.float16([0.5, 0.25]), (1, 8, 2))
+    inputs = {"a": np.arange(128, dtype=np.float16)[None] % 100, "b": b, "scale_b": scales}
+    flags = {"weights": "int4", "packing": "int4pack", "instance": DIRECT}
+    d = compute("gemm", inputs, m=1, n=8, k=128, **flags)["d"][0]
+    assert (d - d[0]).tolist() == pytest.approx([0] * 5 + [3.5 * (64 + 8 + 7), 0, 0], abs=1)
+
+
 def test_mxfp4_gives_its_known_values(compute):
     b = np.uint8([[0xF7] * 16, [0x77] * 16, *([code] + [0] * 15 for code in range(16))])
     inputs = {"a": halves(1, 1, 32), "b": b, "scale_b": np.full((18, 1), 128, np.uint8)}
@@ -75,6 +87,7 @@ def test_mxfp4_gives_its_known_values(compute):
 @pytest.mark.parametrize("flags", FORMATS, ids=lambda flags: " ".join(map(str, flags.values())))
 def test_each_format_passes_on_any_shape(profile, flags):
     unit = 32 if flags["weights"] == "mxfp4" else flags.get("group_size", 128) or 8
+    unit = 128 if flags.get("packing") == "int4pack" else unit
 
     @settings(max_examples=3)
     @given(st.integers(1, 40), st.integers(1, 25), st.integers(1, 520 // unit))
@@ -183,7 +196,9 @@ def test_a_bound_function_repacks_once_and_serves_any_m():
         assert np.array_equal(layer(a), a @ (values.T - 8.0) / 2)
 
 
-@pytest.mark.parametrize("flags", FORMATS[:5], ids=lambda flags: " ".join(map(str, flags.values())))
+@pytest.mark.parametrize(
+    "flags", [*FORMATS[:5], FORMATS[6]], ids=lambda flags: " ".join(map(str, flags.values()))
+)
 def test_pytorch_dequantises_as_the_reference_does(flags):
     torch = pytest.importorskip("torch", reason="needs the torch extra")
     op = ops.built_in("gemm")
@@ -202,7 +217,7 @@ def test_pytorch_dequantises_as_the_reference_does(flags):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("flags", FORMATS[::2], ids=["compressed-tensors", "awq", "mxfp4"])
+@pytest.mark.parametrize("flags", FORMATS[:5:2], ids=["compressed-tensors", "awq", "mxfp4"])
 def test_the_gpus_reference_agrees_with_the_hosts(profile, flags):
     record = profile("gemm", m=4096, n=2056, k=4096, **flags, instance=MMA)
     assert record.gpu_reference and record.tested and not record.failures

@@ -70,6 +70,13 @@ template <class T> DEVICE u32 multiply_pairs(u32 left, u32 right) {
   return products;
 }
 
+// Likewise for each product with its addend.
+template <class T> DEVICE u32 multiply_add_pairs(u32 left, u32 right, u32 addends) {
+  if constexpr (is_same<T, f16>) asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(addends) : "r"(left), "r"(right));
+  else asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(addends) : "r"(left), "r"(right));
+  return addends;
+}
+
 // Returns x & MASK | BITS by one instruction, where the compiler would take two.
 template <u32 MASK, u32 BITS> DEVICE u32 masked_or(u32 x) {
   asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "n"(MASK), "n"(BITS));

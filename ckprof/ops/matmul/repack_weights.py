@@ -8,10 +8,11 @@ from pathlib import Path
 from ckprof.core.dtypes import DType
 from ckprof.core.plan import Kernel, KernelLaunch, Plan, Pointer, ceil_div, scratch_bytes
 from ckprof.core.symbols import int64
+from ckprof.core.target import Target
 from ckprof.core.tensor import Role, Tensor
 from ckprof.ops.matmul.description import Matmul
 from ckprof.ops.matmul.four_bit import slab
-from ckprof.ops.matmul.four_bit.checkpoint import Checkpoint
+from ckprof.ops.matmul.four_bit.checkpoint import INT4PACK, Checkpoint
 
 _REPACK, _ACT_ORDER, _DEQUANTIZE = (
     Path(__file__).with_name("four_bit") / f"{name}.cu"
@@ -25,11 +26,12 @@ def after_repacking(p: Matmul, plan_of: Callable[[Matmul], Plan]) -> Plan:
     """Returns the whole plan of a GEMM that has been flipped, so that its a is the weights.
 
     The setup is the same for every instance, so a bound function keeps one copy of its result.
+    PyTorch's packing has no setup: a graph holds it, and may get other weights at any call.
     """
     weights = p.a.checkpoint
     assert weights
-    if not p.k:  # nothing is read, but the kernel has a pointer to the slabs
-        return plan_of(p).then(Plan((), scratch=(scratch_bytes(slab.SLABS, 16),)))
+    if not p.k:
+        return without_slabs(plan_of(p))
     experts = math.prod(weights.experts)
     blocks = experts * slab.count(weights, p.m) + _SPARE_SLABS
     order = Tensor("order", DType.INT32, (experts, p.k), Role.SCRATCH) if weights.g_idx else None
@@ -38,11 +40,25 @@ def after_repacking(p: Matmul, plan_of: Callable[[Matmul], Plan]) -> Plan:
     both = weights.argument(), ((p.up and p.up.checkpoint) or weights).argument()
     arguments = slab.argument(weights, p.m), *both, Pointer(order.name if order else None), experts
     repack = KernelLaunch(kernel, (blocks,), (_THREADS,), arguments)
-    before = Plan((), (repack,), (scratch_bytes(slab.SLABS, blocks * slab.nbytes(weights)),))
+    slabs = (scratch_bytes(slab.SLABS, blocks * slab.nbytes(weights)),)
+    before = (
+        Plan((repack,), (), slabs) if weights.packing == INT4PACK else Plan((), (repack,), slabs)
+    )
     if order:
         p, sorting = _in_order(p, weights, order)
         before = sorting.then(before)
     return before.then(plan_of(p))
+
+
+def without_slabs(plan: Plan) -> Plan:
+    """Returns the whole plan of a kernel that reads no slab, but still has a pointer to them."""
+    return plan.then(Plan((), scratch=(scratch_bytes(slab.SLABS, 16),)))
+
+
+def repacking_us(p: Matmul, target: Target) -> float:
+    """Returns the time of what `after_repacking` adds to each call."""
+    is_timed = p.a.checkpoint and p.a.checkpoint.packing == INT4PACK
+    return target.copy_us(2 * p.a.nbytes) if is_timed else 0
 
 
 def _in_order(p: Matmul, weights: Checkpoint, order: Tensor) -> tuple[Matmul, Plan]:

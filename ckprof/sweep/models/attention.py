@@ -1,28 +1,27 @@
 """Lists a model's attention, as one of `tp` GPUs has it."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ckprof import ops
 from ckprof.core.problem import Problem
-from ckprof.core.values import Integer, Real
+from ckprof.core.values import Integer
 from ckprof.sweep.models.layers import Model
+from ckprof.sweep.models.traced import TracedModel
 
-_ENCODERS = "bert", "roberta", "vit"
 _PARTLY_WINDOWED = "gemma2", "gemma3", "gemma3_text", "gpt_oss", "qwen2", "qwen2_moe", "qwen3"
 _MOST_DECODED = 256  # sequences at once. A larger count of tokens is a prompt alone.
 _CACHED_KEYS = 2048
 
 
-def problems(model: Model, tokens: Sequence[int], dtype: str) -> Iterator[tuple[str, Problem]]:
+def problems(
+    model: Model | TracedModel, tokens: Sequence[int], dtype: str
+) -> Iterator[tuple[str, Problem]]:
     """Yields each with its op's name. A count of tokens is one prompt, and a batch to decode."""
-    config, (heads, kv_heads, head_dim) = model.config, model.heads()
-    scalar = config.get(Real(1e-12), "query_pre_attn_scalar")
-    fields: dict[str, Any] = {"heads": heads, "kv_heads": kv_heads, "head_dim": head_dim}
-    fields |= {"dtype": dtype, "scale": scalar and scalar**-0.5}
-    fields |= {"softcap": config.get(Real(), "attn_logit_softcapping")}
-    is_causal = model.type not in _ENCODERS
-    for window in _windows(model):
+    for flags, window in itertools.product(model.attentions(), _windows(model)):
+        fields = {**flags, "dtype": dtype}
+        is_causal = fields.pop("causal")
+        window = window if is_causal else None
         for count in tokens:
             if count > 1 or not is_causal:
                 own = {"batch": 1, "seq": count, "causal": is_causal, "window": _of(window, count)}
@@ -33,7 +32,7 @@ def problems(model: Model, tokens: Sequence[int], dtype: str) -> Iterator[tuple[
                 yield op.name, op.problem.of(**fields, **own)
 
 
-def _windows(model: Model) -> list[int | None]:
+def _windows(model: Model | TracedModel) -> list[int | None]:
     """Returns the windows that its blocks have. Qwen's files name one even where it is off."""
     config = model.config
     is_off = model.type.startswith("qwen") and not config.has("use_sliding_window")

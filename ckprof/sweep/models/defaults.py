@@ -14,6 +14,9 @@ def _model(blocks: int, sizes: tuple[int, ...], *mixture: int, **more: Any) -> d
     return dict(given, num_hidden_layers=blocks, **more)
 
 
+# Of the norms. Any other model has 1e-6.
+EPSILONS = dict.fromkeys(["mixtral", "olmoe", "phi3", "gpt_oss", "gpt2"], 1e-5)
+EPSILONS |= dict.fromkeys(["bert", "roberta", "vit"], 1e-12)
 # Its activation outranks a stale `hidden_act: gelu`.
 _GEMMA = _model(26, (2304, 9216, 8, 4), head_dim=256, activation_function="gelu_pytorch_tanh")
 _GEMMA |= {"sliding_window": 4096, "query_pre_attn_scalar": 256}

@@ -1,22 +1,25 @@
 """Lists the linear layers of each architecture, as one of `tp` GPUs holds them under vLLM."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from ckprof.core.errors import UsageError, suggest
+from ckprof.core.errors import UsageError
 from ckprof.core.plan import round_up
-from ckprof.core.values import Choice, Integer, Text, quoted
+from ckprof.core.values import Choice, Integer, Real, Text
 from ckprof.sweep.models.config import Config
-from ckprof.sweep.models.defaults import DEFAULTS
+from ckprof.sweep.models.defaults import DEFAULTS, EPSILONS
+from ckprof.sweep.models.modules import HEAD, paths_of
 
 _ACTIVATIONS = Choice(
     ["silu", "relu", "gelu_pytorch_tanh", "gelu_new", "gelu"],
     dict.fromkeys(["gelu_pytorch_tanh", "gelu_new", "gelu_fast"], "gelu")
-    | {"gelu": "gelu-erf", "swish": "silu"},
+    | {"gelu": "gelu-erf", "quick_gelu": "gelu-quick", "swish": "silu"},
 )
 _VOCABULARY_STEP = 64  # vLLM pads to this before it splits
 _MOST_LAYERS = 10_000
-UNGATED = ("gpt2", "bert", "roberta", "vit")
+_ENCODERS = "bert", "roberta", "vit"
+UNGATED = "gpt2", *_ENCODERS
 
 
 class Layer(NamedTuple):
@@ -30,21 +33,45 @@ class Layer(NamedTuple):
     rows_per_token: int = 1
     layout: str = "NT"
     split: tuple[int, ...] = ()  # the widths that are one GPU's share of a larger one
+    parts: tuple[int, ...] = ()  # the widths of the layers that `transformers` has in its place
 
     def without_gate(self) -> "Layer":
         """Returns a gated layer as one plain product, for a gate that no kernel fuses."""
         return self._replace(n=2 * self.n, gated=False, activation=None) if self.gated else self
 
 
+class Norm(NamedTuple):
+    n: int
+    rms: bool
+    epsilon: float
+    residual: bool
+    write_sum: bool
+
+    @property
+    def name(self) -> str:
+        return "add_norm" if self.residual else "norm"
+
+
+class Trace(NamedTuple):
+    layers: dict[Layer, list[list[str]]]  # with the paths of its modules, in each block
+    norms: list[Norm]
+    attentions: list[Mapping[str, Any]]  # their flags
+    left_out: Counter[str]  # GEMMs, by the reason
+
+
+def of_text(file: Config) -> tuple[Config, str]:
+    """Returns the keys of a model's text part, and its type."""
+    given = Config({**file.values, **file.section("text_config")})
+    if (kind := given.get(Text("a name"), "model_type")) is None:
+        raise UsageError("`model_type` is missing")
+    return given, kind
+
+
 class Model:
+    """Is of one of the types in DEFAULTS."""
+
     def __init__(self, file: Config, tp: int) -> None:
-        given = Config({**file.values, **file.section("text_config")})
-        self.type = given.get(Text("a name"), "model_type")
-        if self.type is None:
-            raise UsageError("`model_type` is missing")
-        if self.type not in DEFAULTS:
-            known = suggest(self.type, DEFAULTS)
-            raise UsageError(f"the architecture {quoted(self.type)} is not known here; {known}")
+        given, self.type = of_text(file)
         self.config, self._tp = Config({**DEFAULTS[self.type], **given.values}), tp
         self._hidden = self.config.count("hidden_size", "n_embd")
         self._heads = self.config.count("num_attention_heads", "n_head")
@@ -61,12 +88,32 @@ class Model:
             is_encoder = self.type in ("bert", "roberta")
             yield Layer("head", self._share(padded, "padded words"), self._hidden, is_encoder)
 
+    def norms(self) -> list[Norm]:
+        """Returns the first, those that add a block's residual, and the last."""
+        if self.type.startswith("gemma"):  # they come in pairs, which Inductor fuses
+            return []
+        keys = "rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon"
+        epsilon = self.config.get(Real(0), *keys) or EPSILONS.get(self.type, 1e-6)
+        norm = self._hidden, self.type not in UNGATED, epsilon
+        forms = (False, False), (True, True), (True, False)
+        return [Norm(*norm, *form) for form in forms]
+
+    def attentions(self) -> list[Mapping[str, Any]]:
+        if self.type == "deepseek_v3":
+            return []
+        scalar = self.config.get(Real(1e-12), "query_pre_attn_scalar")
+        flags = dict[str, Any](
+            zip(("heads", "kv_heads", "head_dim"), self._own_heads(), strict=True)
+        )
+        flags |= {"softcap": self.config.get(Real(), "attn_logit_softcapping")}
+        return [flags | {"scale": scalar and scalar**-0.5, "causal": self.type not in _ENCODERS}]
+
     def _share(self, whole: int, of_what: str) -> int:
         if whole % self._tp:
             raise UsageError(f"--tp {self._tp} does not divide the model's {whole} {of_what}")
         return whole // self._tp
 
-    def heads(self) -> tuple[int, int, int]:
+    def _own_heads(self) -> tuple[int, int, int]:
         """Returns this GPU's numbers of query heads and of KV heads, and the size of each."""
         config, heads = self.config, self._share(self._heads, "heads")
         width = config.count("head_dim", otherwise=self._hidden // self._heads)
@@ -76,11 +123,12 @@ class Model:
         return heads, kv_heads, width
 
     def _attention(self) -> Iterator[Layer]:
-        config, (heads, kv_heads, width) = self.config, self.heads()
+        config, (heads, kv_heads, width) = self.config, self._own_heads()
         bias = config.has("attention_bias")
         qkv_bias = config.has("qkv_bias") if "qkv_bias" in config.values else bias
         q, kv = heads * width, kv_heads * width
-        yield Layer("qkv", q + 2 * kv, self._hidden, qkv_bias, split=(q, kv))
+        parts = () if self.type in ("gpt2", "phi3") else (q, kv, kv)
+        yield Layer("qkv", q + 2 * kv, self._hidden, qkv_bias, split=(q, kv), parts=parts)
         yield Layer("output", self._hidden, q, bias, split=(q,))
 
     def _latent_attention(self) -> Iterator[Layer]:
@@ -105,6 +153,8 @@ class Model:
         if any(routed):
             width = config.count("moe_intermediate_size", "intermediate_size")
             rows = config.count("num_experts_per_tok")
+            if self.type != "deepseek_v3":  # which routes in fp32
+                yield Layer("router", experts, self._hidden, self.type == "gpt_oss")
             for layer in self._mlp("experts_", width):
                 layer = layer._replace(experts=experts, rows_per_token=rows, bias=False)
                 yield layer.without_gate() if self.type == "gpt_oss" else layer
@@ -112,14 +162,14 @@ class Model:
             if shared := shared or config.get(Integer(), "shared_expert_intermediate_size"):
                 yield from self._mlp("shared_", shared)
 
-    def blocks_with(self, layer: Layer) -> list[int]:
-        """Returns the numbers of the transformer blocks that have this layer."""
-        routed, is_routed = (
-            self._blocks_with_experts(),
-            layer.name.startswith(("experts", "shared")),
-        )
-        is_mlp = layer.name.endswith(("up", "down"))
-        return [block for block, kind in enumerate(routed) if not is_mlp or kind == is_routed]
+    def paths(self, layer: Layer) -> list[list[str]]:
+        """Returns the paths that the layer's module may have, in each block that has it."""
+        if layer.name in ("head", "router"):  # which is never quantised
+            return [[HEAD] if layer.name == "head" else []]
+        is_routed = layer.name.startswith(("experts", "shared"))
+        is_mlp, routed = layer.name.endswith(("up", "down")), self._blocks_with_experts()
+        blocks = (i for i, kind in enumerate(routed) if not is_mlp or kind == is_routed)
+        return [paths_of(layer.name, block) for block in blocks]
 
     def _blocks_with_experts(self) -> list[bool]:
         config = self.config

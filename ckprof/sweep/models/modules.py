@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 
 from ckprof.core.errors import UsageError
 from ckprof.core.values import quoted
-from ckprof.sweep.models.layers import Layer
 
 HEAD = "lm_head"
 
@@ -31,11 +30,9 @@ _MODULES = {
 _WRAPPERS = "", "model.", "language_model.", "language_model.model.", "model.language_model."
 
 
-def paths_of(layer: Layer, block: int) -> list[str]:
-    """Returns every path that the layer's module may have in that block."""
-    if layer.name == "head":
-        return [HEAD]
-    holders, names = map(str.split, _MODULES[layer.name])
+def paths_of(layer: str, block: int) -> list[str]:
+    """Returns every path that the module of the layer with that name may have in that block."""
+    holders, names = map(str.split, _MODULES[layer])
     return [f"layers.{block}.{holder}.{name}" for holder in holders for name in names]
 
 
@@ -49,7 +46,7 @@ class Modules:
         self._globs = [f"*.{name}.*" for name in self._names if "*" in name]
 
     def has_any(self, paths: Sequence[str]) -> bool:
-        return any(map(self._has, paths))
+        return any(self._has(_bare(path)) for path in paths)
 
     def _has(self, path: str) -> bool:
         parts = path.split(".")

@@ -10,7 +10,8 @@ from ckprof.ops.matmul.four_bit.checkpoint import AWQ, COMPRESSED_TENSORS, GPTQ,
 from ckprof.ops.matmul.problems.quantized import GROUP_SIZES
 from ckprof.sweep.models.config import Config
 from ckprof.sweep.models.layers import UNGATED, Layer, Model
-from ckprof.sweep.models.modules import HEAD, Modules, paths_of
+from ckprof.sweep.models.modules import HEAD, Modules
+from ckprof.sweep.models.traced import TracedModel
 
 Flags = Mapping[str, Any]  # of a layer's problem. One that stays in 16 bits has none.
 
@@ -27,7 +28,7 @@ class _Rule(NamedTuple):
 
 
 class Quantization:
-    def __init__(self, model: Model, scheme: Config) -> None:
+    def __init__(self, model: Model | TracedModel, scheme: Config) -> None:
         rules = [_Rule([name for key in _KEPT for name in scheme.names(key)], {})]
         rules += _rules(model, scheme)
         if model.type in UNGATED and {x for rule in rules for x in rule.modules} - {HEAD, _EVERY}:
@@ -38,8 +39,7 @@ class Quantization:
     def forms_of(self, layer: Layer) -> list[Flags]:
         """Returns the layer's flags, which may differ from block to block."""
         forms: list[Flags] = []
-        for block in self._model.blocks_with(layer):
-            paths = paths_of(layer, block)
+        for paths in self._model.paths(layer):
             form = next((flags for each, flags in self._rules if each.has_any(paths)), {})
             forms += [] if form in forms else [form]
         if FP8 in forms and (odd := [width for width in layer.split if width % SCALE_BLOCK]):
@@ -50,7 +50,7 @@ class Quantization:
         return sorted(forms, key=lambda flags: not flags)
 
 
-def _rules(model: Model, scheme: Config) -> Iterator[_Rule]:
+def _rules(model: Model | TracedModel, scheme: Config) -> Iterator[_Rule]:
     """The first rule that names a layer counts."""
     method = (scheme.get(Text("a name"), "quant_method") or "fp8").lower()
     if method == COMPRESSED_TENSORS:

@@ -1,5 +1,6 @@
 """Turns a model's layers into tasks, at each count of tokens."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,11 +10,14 @@ from ckprof.core.errors import UsageError, about
 from ckprof.core.problem import Problem
 from ckprof.core.task import Omissions, Task
 from ckprof.core.values import MAX_PROBLEMS, Text
+from ckprof.ops.matmul.problems.dense import PART_UNIT
 from ckprof.sweep import keys
 from ckprof.sweep.models import attention
 from ckprof.sweep.models.config import Config
-from ckprof.sweep.models.layers import Layer, Model
+from ckprof.sweep.models.defaults import DEFAULTS
+from ckprof.sweep.models.layers import Layer, Model, of_text
 from ckprof.sweep.models.quantization import FP8, Flags, Quantization
+from ckprof.sweep.models.traced import TracedModel
 
 _TYPES = {"bfloat16": "bf16", "float16": "fp16"}
 
@@ -31,10 +35,12 @@ def tasks(
     path: Path, file: Config, serving: Serving, overrides: Mapping[str, Any], omissions: Omissions
 ) -> list[Task]:
     """Layers that make the same GEMM share a task, which has each one's name as a tag."""
-    names: dict[tuple[str, Problem], list[str]] = {}
+    names: dict[tuple[str, Problem], dict[str, None]] = {}
     notices: list[str] = []
     with about(path):
-        model = Model(file, serving.tp)
+        is_known = of_text(file)[1] in DEFAULTS
+        model = Model(file, serving.tp) if is_known else TracedModel(file, serving.tp)
+        notices += model.notices if isinstance(model, TracedModel) else []
         dtype, scheme = (serving.dtype, None) if serving.dtype else _types(model, notices)
         layers = list(model.layers())
         if len(layers) * len(serving.tokens) > MAX_PROBLEMS:
@@ -43,22 +49,33 @@ def tasks(
             for flags in scheme.forms_of(layer) if scheme else [{}]:
                 with about(f"the layer {layer.name}"):
                     for gemm in _gemms(layer, serving, dtype, flags):
-                        names.setdefault(gemm, []).append(layer.name)
-        if serving.attention and model.type == "deepseek_v3":
-            notices.append("ckprof has no kernel for its latent attention, so that is left out")
+                        names.setdefault(gemm, {})[layer.name] = None
+                    if layer.parts and not flags and not any(x % PART_UNIT for x in layer.parts):
+                        for name, whole in _gemms(layer, serving, dtype, flags):
+                            names[name, whole.replaced(parts=layer.parts)] = {
+                                f"{layer.name}_apart": None
+                            }
+        for norm, tokens in itertools.product(model.norms(), serving.tokens):
+            problem = ops.built_in("layernorm").problem.of(m=tokens, dtype=dtype, **norm._asdict())
+            names["layernorm", problem] = {norm.name: None}
+        if serving.attention and not model.attentions():
+            notices.append("ckprof has no kernel for its attention, so that is left out")
         elif serving.attention:
             with about("its attention"):
-                names |= {x: [x[0]] for x in attention.problems(model, serving.tokens, dtype)}
+                names |= {x: {x[0]: None} for x in attention.problems(model, serving.tokens, dtype)}
     omissions.notices.extend(f"{path}: {notice}" for notice in notices)
     found = []
     for (name, problem), tags in names.items():
         op = ops.built_in(name)
-        settings = keys.checked_settings(op, *overrides.items())
+        # The backend needs a rival's time, and cuBLASLt's stands for PyTorch's in a whole GEMM.
+        is_whole = name in ("gemm", "gemm-gated") and not problem.values().get("parts")
+        rivals = () if is_whole or name == "attention-decode" else ("torch",)
+        settings = keys.checked_settings(op, ("baseline", rivals), *overrides.items())
         found.append(Task(0, op, problem, settings, model.type, "+".join(tags), tuple(tags)))
     return found
 
 
-def _types(model: Model, notices: list[str]) -> tuple[str, Quantization | None]:
+def _types(model: Model | TracedModel, notices: list[str]) -> tuple[str, Quantization | None]:
     """Returns the type of the activations, and the quantization of the weights."""
     config = model.config
     given = config.section("quantization_config") or config.section("compression_config")

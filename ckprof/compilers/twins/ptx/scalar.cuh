@@ -32,6 +32,11 @@ template <class T> DEVICE u32 multiply_pairs(u32 left, u32 right) {
   return pack_pair<T>(x.x * y.x, x.y * y.y);
 }
 
+template <class T> DEVICE u32 multiply_add_pairs(u32 left, u32 right, u32 addends) {
+  const float2 x = unpack_pair<T>(left), y = unpack_pair<T>(right), z = unpack_pair<T>(addends);
+  return pack_pair<T>(fmaf(x.x, y.x, z.x), fmaf(x.y, y.y, z.y));
+}
+
 template <u32 MASK, u32 BITS> DEVICE u32 masked_or(u32 x) { return (x & MASK) | BITS; }
 
 // Rounded to 12 bits, so that a kernel which needs the precise tanh does not pass with this one.

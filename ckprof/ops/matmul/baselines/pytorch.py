@@ -12,7 +12,7 @@ from ckprof.core.op import Baseline, Formula, Variant
 from ckprof.core.target import Target
 from ckprof.ops.matmul.activations import QUICK_GELU, SMOOTH, Activation
 from ckprof.ops.matmul.description import Matmul, Matrix
-from ckprof.ops.matmul.four_bit.checkpoint import MXFP4, Checkpoint
+from ckprof.ops.matmul.four_bit.checkpoint import INT4PACK, MXFP4, Checkpoint
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.problems.dense import Gemm
 from ckprof.ops.matmul.problems.gated import GemmGated
@@ -25,6 +25,9 @@ def dense(problem: Gemm, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any
     p = problem.matmul
     if p.dtype.bits == 8:
         return {"d": _activated(p.activation, torch, _scaled(problem, torch, inputs))}
+    is_pytorchs = (problem.packing, p.dtype, p.alpha, p.beta) == (INT4PACK, DType.BF16, 1, 0)
+    if is_pytorchs and inputs["a"].is_cuda and not any(x.requires_grad for x in inputs.values()):
+        return _by_int4pack(problem, torch, inputs)
     a, b = _operand(p.a, torch, inputs), _operand(p.b, torch, inputs)
     if _is_linear(p):
         x = torch.nn.functional.linear(a, b.mT, inputs.get("bias"))
@@ -169,17 +172,19 @@ def _for_int4pack(p: Matmul) -> Checkpoint:
 
 def _as_int4pack(weights: Checkpoint, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """PyTorch has the high nibble first, and a weight is (value - 8) * scale + offset."""
+    if weights.packing == INT4PACK:
+        return {}
     values, zeros, scales = weights.unpacked(inputs, torch)
     pairs = (values[:, ::2] << 4 | values[:, 1::2]).contiguous().view(torch.uint8)
     return {
-        "packed": torch._convert_weight_to_int4pack(pairs, math.gcd(weights.k // 16, 8)),
-        "scales": torch.stack([scales.T, ((8 - zeros) * scales).T], -1).contiguous(),
+        "b": torch._convert_weight_to_int4pack(pairs, math.gcd(weights.k // 16, 8)),
+        "scale_b": torch.stack([scales.T, ((8 - zeros) * scales).T], -1).contiguous(),
     }
 
 
 def _by_int4pack(problem: MatmulProblem, torch: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    p, scales = problem.matmul, inputs["scales"]
-    x = torch._weight_int4pack_mm(inputs["a"], inputs["packed"], p.k // len(scales), scales)
+    p, scales = problem.matmul, inputs["scale_b"]
+    x = torch._weight_int4pack_mm(inputs["a"], inputs["b"], p.k // len(scales), scales)
     return {"d": _activated(p.activation, torch, x + inputs["bias"] if p.bias else x)}
 
 

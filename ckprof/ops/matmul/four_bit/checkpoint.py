@@ -10,6 +10,7 @@ from ckprof.core.plan import Argument, Pointer, ceil_div
 from ckprof.core.tensor import Content, Tensor
 
 COMPRESSED_TENSORS, AWQ, GPTQ, MXFP4 = "compressed-tensors", "awq", "gptq", "mxfp4"
+INT4PACK, INT4PACK_TERMS = "int4pack", 128  # PyTorch's, and what it packs at a time of each row
 MXFP4_GROUP = 32
 WORD = 8  # nibbles in an int32
 
@@ -54,6 +55,11 @@ class Checkpoint:
             content = Content.BITS if dtype.is_integer else Content.DATA
             return _Part(Tensor(prefix + self.name, dtype, shape, content=content), packs)
 
+        if self.packing == INT4PACK:
+            shape = self.n // WORD, self.k // INT4PACK_TERMS, 32, 4
+            values = Tensor(self.name, DType.INT32, shape, content=Content.BITS)
+            scales = Tensor(f"scale_{self.name}", self.dtype, (self.scale_groups, self.n, 2))
+            return {"values": _Part(values, "n"), "scales": _Part(scales, None)}
         word, scale = (DType.UINT8,) * 2 if self.packing == MXFP4 else (DType.INT32, self.dtype)
         parts = {
             "values": part("", word, self.k, "n" if self.packing == AWQ else "k"),
@@ -98,7 +104,12 @@ class Checkpoint:
         for tensor, packs in self._parts.values():
             each, values = WORD if packs == "n" else 1, inputs[tensor.name]
             lines = slice(first // each, ceil_div(end, each))
-            found[tensor.name] = values[..., lines] if self._n_axis == -1 else values[..., lines, :]
+            is_first = self.packing == INT4PACK and packs
+            found[tensor.name] = (
+                values[lines]
+                if is_first
+                else values.take(range(values.shape[self._n_axis])[lines], self._n_axis)
+            )
         return found
 
     def unpacked(self, inputs: Mapping[str, Any], library: Any) -> tuple[Any, Any, Any]:
@@ -124,6 +135,8 @@ class Checkpoint:
 
     def dequantized(self, inputs: Mapping[str, Any], library: Any, dtype: Any) -> Any:
         """Returns one expert's n x k weights, in a type of that library."""
+        if self.packing == INT4PACK:
+            return self._from_int4pack(inputs, library, dtype)
         values, zeros, scales = self.unpacked(inputs, library)
         if scales.dtype != dtype:
             scales = library.asarray(scales, dtype=dtype)
@@ -134,6 +147,17 @@ class Checkpoint:
             return (values - zeros[:, group_of_each]) * scales[:, group_of_each]
         in_groups = values.reshape(*scales.shape, self.group_size or self.k)
         return ((in_groups - zeros[..., None]) * scales[..., None]).reshape(values.shape)
+
+    def _from_int4pack(self, inputs: Mapping[str, Any], library: Any, dtype: Any) -> Any:
+        words, pairs = (inputs[part.tensor.name] for part in self._parts.values())
+        nibbles = _nibbles(words.reshape(len(words), -1), library, is_awq=False)
+        # By eight rows and 128 terms: the row, the lane, the word, which of two terms, which eight.
+        nibbles = nibbles.reshape(len(words), -1, 8, 4, 4, 2, 4)
+        values = library.einsum("atrlwsj->artwjls", nibbles).reshape(
+            pairs.shape[1], -1, self.group_size
+        )
+        scales, offsets = (library.asarray(pairs[..., i].T, dtype=dtype)[..., None] for i in (0, 1))
+        return ((values - 8) * scales + offsets).reshape(len(values), -1)
 
 
 def _nibbles(words: Any, library: Any, *, is_awq: bool) -> Any:

@@ -1,4 +1,4 @@
-// Lays a checkpoint's weights out as slab.cuh describes. It is not timed.
+// Lays a checkpoint's weights out as slab.cuh describes.
 // A block makes one slab, and a thread what one lane will read of it. What lies outside the weights is zero.
 #include "checkpoint.cuh"
 #include "slab.cuh"
@@ -15,6 +15,19 @@ repack_weights(const FourBit::Stored target, const Checkpoint gate, const Checkp
   auto term_at = [&](int place) { return order ? order[expert * from.k + place] : place; };
   NibbleSlab& slab = target.slabs[blockIdx.x];
 
+#if IS_INT4PACK
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    Nibbles held = {};
+    if (!expert) held.load(from, 16 * fragment, step, half);
+    slab.words[half][threadIdx.x / 32][lane] = held.words;
+    const int i = lane % 4, group = half * 64 / GROUP_SIZE + i;
+    if (i >= Nibbles::GROUPS) continue;
+    slab.scales[group][threadIdx.x / 4] = held.scales[i ? Nibbles::GROUPS - 1 : 0];
+    slab.zeros[group][threadIdx.x / 4] = held.zeros[i ? Nibbles::GROUPS - 1 : 0];
+  }
+  return;
+#endif
 #pragma unroll 1
   for (int slice = 0; slice < 8; ++slice) {
     u32 word = 0;

@@ -6,6 +6,7 @@
 //   IS_MXFP4     the nibbles are e2m1 floats, with a byte for a scale
 //   GROUP_SIZE   the terms of a slab that share a scale
 //   HAS_ZEROS    each scale has a zero point, which is else 8
+//   IS_INT4PACK  a lane's words and scales are as PyTorch packs them: those of its one row, and then of its other
 // A gated GEMM's two weights are stacked: 16 rows of the gate, then the same rows of the other, and so on.
 #pragma once
 #include "../compressed.cuh"
@@ -21,7 +22,7 @@ struct NibbleSlab {
   u32 scales[GROUPS][32];  // by group and pair of rows
 #endif
 #if HAS_ZEROS
-  u16 zeros[GROUPS][32];
+  Either<IS_INT4PACK, u32, u16> zeros[GROUPS][32];
 #endif
 };
 
@@ -59,6 +60,23 @@ struct Nibbles {
     }
   }
 
+  // Reads PyTorch's own tensors, where a row past the end repeats the last eight. `scales` and `zeros` each get one row's scale and offset.
+  template <class Checkpoint> DEVICE void load(const Checkpoint& from, int first_row, int step, int half) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const i64 eight = min(first_row + 8 * i, from.n - 8) / 8;
+      const auto two = ::load<2>(reinterpret_cast<const u32*>(from.values) + ((eight * (from.k / 128) + step) * 32 + lane) * 4 + 2 * half);
+      words.words[2 * i] = two.words[0];
+      words.words[2 * i + 1] = two.words[1];
+#pragma unroll
+      for (int j = 0; j < GROUPS; ++j) {
+        const i64 group = step * NibbleSlab::GROUPS + half * 64 / GROUP_SIZE + j;
+        (i ? zeros : scales)[j] = reinterpret_cast<const u32*>(from.scales)[group * from.n + 8 * eight + lane / 4];
+      }
+    }
+  }
+
   // Makes one of its four slices an operand of the tensor cores. Each weight is rounded at most once.
   DEVICE void unpack(u32 (&pairs)[4], int slice) const {
 #pragma unroll
@@ -69,6 +87,11 @@ struct Nibbles {
   DEVICE u32 from_int4(int slice, int pair) const {
     constexpr u32 OFFSETS = is_same<Input, f16> ? 0x64006400 : 0x43004300;
     const int group = slice * 16 / GROUP_SIZE % GROUPS, row = pair % 2;
+    if constexpr (IS_INT4PACK) {
+      const u32 values = masked_or<0x000f000f, OFFSETS>(words.words[2 * row + slice / 2] >> (slice % 2 * 8 + pair / 2 * 4));
+      const u32 both = (row ? zeros : scales)[group];
+      return multiply_add_pairs<Input>(add_pairs<Input>(values, OFFSETS | 0x80088008), __byte_perm(both, 0, 0x1010), __byte_perm(both, 0, 0x3232));
+    }
     const u32 values = masked_or<0x000f000f, OFFSETS>(words.words[slice] >> 4 * pair);
     const u32 negated_zeros = __byte_perm(zeros[group], OFFSETS | 0x80008000, row ? 0x5151 : 0x5050);
     return multiply_pairs<Input>(add_pairs<Input>(values, negated_zeros), __byte_perm(scales[group], 0, row ? 0x3232 : 0x1010));

@@ -2,7 +2,7 @@
 
 from ckprof.core.plan import Argument, Pointer, ceil_div
 from ckprof.core.symbols import int64
-from ckprof.ops.matmul.four_bit.checkpoint import MXFP4, Checkpoint
+from ckprof.ops.matmul.four_bit.checkpoint import INT4PACK, MXFP4, Checkpoint
 
 ROWS, DEPTH = 64, 128
 SLABS = "repacked"  # the scratch tensor that holds them
@@ -13,12 +13,13 @@ def constants(weights: Checkpoint) -> dict[str, object]:
     return {
         "is_mxfp4": weights.packing == MXFP4,
         "group_size": weights.group_size or DEPTH,
-        "has_zeros": weights.has_zeros,
+        "has_zeros": weights.has_zeros or weights.packing == INT4PACK,
+        "is_int4pack": weights.packing == INT4PACK,
     }
 
 
 def nbytes(weights: Checkpoint) -> int:
-    for_a_group = 1 if weights.packing == MXFP4 else 3 if weights.has_zeros else 2
+    for_a_group = {MXFP4: 1, INT4PACK: 4}.get(weights.packing, 3 if weights.has_zeros else 2)
     return ROWS * (DEPTH // 2 + DEPTH // (weights.group_size or DEPTH) * for_a_group)
 
 

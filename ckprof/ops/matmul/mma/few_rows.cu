@@ -2,12 +2,14 @@
 //
 // The weights then need no pipeline in shared memory, and no barrier. A block takes TILE_M of their rows and TILE_N rows
 // of activations. Its WARPS warps take the steps of k in turn, and each keeps AHEAD of them on their way to its registers.
+// They read slabs, or else PyTorch's packing as it is.
 #include "../epilogue.cuh"
+#include "../four_bit/checkpoint.cuh"
 #include "ptx/ampere.cuh"
 
 constexpr int FRAGMENTS = TILE_M / 16, THREADS = 32 * WARPS, STEP = NibbleSlab::DEPTH;
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm_few_rows(Matmul p, const TileOrder<TILE_M, TILE_N> order) {
+extern "C" __global__ void __launch_bounds__(THREADS) gemm_few_rows(Matmul p, const TileOrder<TILE_M, TILE_N> order, const Checkpoint checkpoint) {
   extern __shared__ __align__(128) u8 activations[];
   __shared__ __align__(16) float sums[WARPS][TILE_N][TILE_M];
   if (!order.has(blockIdx.x)) return;
@@ -28,7 +30,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_few_rows(Matmul p, co
   auto fetch = [&](Nibbles (&halves)[2][FRAGMENTS], int step) {
     const u8* slab = reinterpret_cast<const u8*>(&p.a.at(tile.batch, tile.row, step));
 #pragma unroll
-    for (int i = 0; step < steps && i < 2 * FRAGMENTS; ++i) halves[i % 2][i / 2].load(slab, u32(tile.row) % 64 / 16 + i / 2, i % 2);
+    for (int i = 0; step < steps && i < 2 * FRAGMENTS; ++i) {
+      if constexpr (IS_INT4PACK) halves[i % 2][i / 2].load(checkpoint, tile.row + i / 2 * 16, step, i % 2);
+      else halves[i % 2][i / 2].load(slab, u32(tile.row) % 64 / 16 + i / 2, i % 2);
+    }
   };
 #pragma unroll
   for (int i = 0; i < AHEAD; ++i) fetch(held[i], warp + i * WARPS);

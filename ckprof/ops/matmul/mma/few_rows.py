@@ -12,7 +12,7 @@ from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.instance import MatmulInstance
 from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
 from ckprof.ops.matmul.problems.base import MatmulProblem
-from ckprof.ops.matmul.repack_weights import after_repacking
+from ckprof.ops.matmul.repack_weights import after_repacking, without_slabs
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _MOST_HELD = 8  # steps of 16 rows, in a warp's registers
@@ -82,13 +82,22 @@ class FewRows(MatmulInstance):
         return start + slowest(ceil_div(blocks, resident) * alone, blocks * of_an_sm, memory)
 
     def plan(self, problem: MatmulProblem, target: Target) -> Plan:
-        return after_repacking(problem.flipped_matmul.with_groups_uncut(), self._plan)
+        p = problem.flipped_matmul.with_groups_uncut()
+        reads_checkpoint = p.constants["is_int4pack"]
+        return without_slabs(self._plan(p)) if reads_checkpoint else after_repacking(p, self._plan)
 
     def _plan(self, p: Matmul) -> Plan:
-        tile = self.tile_m, self.tile_n
+        tile, weights = (self.tile_m, self.tile_n), p.a.checkpoint
+        assert weights
         sizes = {"tile_m": self.tile_m, "tile_n": self.tile_n, "ahead": self.stages}
-        kernel = p.kernel(_SOURCE, "gemm_few_rows", **sizes, warps=self.warps)
-        grid, arguments = (p.tiles(*tile),), (p.argument, p.tile_order(*tile))
+        kernel = p.kernel(
+            _SOURCE,
+            "gemm_few_rows",
+            **sizes,
+            warps=self.warps,
+            packing=weights.constants["packing"],
+        )
+        grid, arguments = (p.tiles(*tile),), (p.argument, p.tile_order(*tile), weights.argument())
         launch = KernelLaunch(kernel, grid, (32 * self.warps,), arguments, self._shared_bytes(p))
         return p.plan(launch, self.tile_n)
 

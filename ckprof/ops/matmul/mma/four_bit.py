@@ -11,7 +11,7 @@ from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.mma.instance import Mma
 from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
 from ckprof.ops.matmul.problems.base import MatmulProblem
-from ckprof.ops.matmul.repack_weights import after_repacking
+from ckprof.ops.matmul.repack_weights import after_repacking, repacking_us
 
 _K_BYTES = 2 * slab.DEPTH
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -73,6 +73,7 @@ class Mma4(Mma):
     def estimate(self, problem: MatmulProblem, target: Target) -> float:
         p = problem.flipped_matmul
         memory = operand_bytes(p) / (_MEMORY_SHARE * 1e3 * target.peak_gbps)
+        start = _START + repacking_us(p, target)
         p, sms = as_plain(p, self.tile_n), target.multiprocessors
         blocks, warps = p.tiles(self.tile_m, self.tile_n) * self.split_k, self.threads // 32
         registers = self.threads * (self.warp_m * self.warp_n // 32 + self.warp_n + 56)
@@ -95,7 +96,7 @@ class Mma4(Mma):
         sums = 4 * self.tile_m * self.tile_n / _SUMS_RATE
         busy += (full_waves + (last_wave > 0) - 1) * (_LATENCY + sums)
         meeting = _MEETING + self.split_k * (_PART + sums) if self.split_k > 1 else 0
-        return _START + sums + meeting + slowest(busy, memory)
+        return start + sums + meeting + slowest(busy, memory)
 
     def _shared_bytes(self, p: Matmul) -> int:
         assert p.a.checkpoint

@@ -18,6 +18,8 @@ from ckprof.ops.matmul.four_bit.checkpoint import (
     AWQ,
     COMPRESSED_TENSORS,
     GPTQ,
+    INT4PACK,
+    INT4PACK_TERMS,
     MXFP4,
     MXFP4_GROUP,
     WORD,
@@ -38,7 +40,7 @@ class QuantizableGemm(MatmulProblem):
     weights: str | None = option(None, Choice(["int4", MXFP4]), "Take 4-bit weights, in NT.")
     packing: str | None = option(
         None,
-        Choice([COMPRESSED_TENSORS, AWQ, GPTQ]),
+        Choice([COMPRESSED_TENSORS, AWQ, GPTQ, INT4PACK]),
         f"Of int4 weights.  [default: {COMPRESSED_TENSORS}]",
     )
     group_size: int | None = option(
@@ -87,6 +89,12 @@ class QuantizableGemm(MatmulProblem):
         if k % (size or WORD):
             unit = f"its groups of {size}" if size else f"the {WORD} values in an int32"
             raise UsageError(f"--k {k} is no multiple of {unit}")
+        is_one_layer = "bias" in self.options()
+        if self.packing == INT4PACK and (k % INT4PACK_TERMS or not size or not is_one_layer):
+            raise UsageError(
+                f"--packing {INT4PACK} is for gemm, with a --group-size other than 0, "
+                f"and a multiple of {INT4PACK_TERMS} for --k"
+            )
         if self.packing and n % WORD:
             raise UsageError(
                 f"--n {n} is no multiple of {WORD}, which {self.packing} packs along n"
@@ -111,7 +119,7 @@ class QuantizableGemm(MatmulProblem):
             n=n,
             k=k,
             group_size=self._group_size,
-            has_zeros=self.zero_point or bool(self.packing),
+            has_zeros=self.zero_point or self.packing in (AWQ, GPTQ),
             act_order=self.act_order,
             experts=tuple(experts),
         )

@@ -11,7 +11,7 @@ from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul
 from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.problems.base import MatmulProblem
-from ckprof.ops.matmul.repack_weights import after_repacking
+from ckprof.ops.matmul.repack_weights import after_repacking, repacking_us
 from ckprof.ops.matmul.wgmma import four_bit_model
 from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS
 from ckprof.ops.matmul.wgmma.instance import Wgmma
@@ -85,7 +85,8 @@ class Wgmma4(Wgmma):
 
     def estimate(self, problem: MatmulProblem, target: Target) -> float:
         p = problem.flipped_matmul
-        return four_bit_model.microseconds(self, p, target) if self.tiles(p) else 0.0
+        own = four_bit_model.microseconds(self, p, target) if self.tiles(p) else 0.0
+        return own + repacking_us(p, target)
 
     def plan(self, problem: MatmulProblem, target: Target) -> Plan:
         def plan_of(p: Matmul) -> Plan:
