@@ -123,12 +123,16 @@ def only_user(node: Node, names: Collection[str]) -> Node | None:
     return user if not others and name_of(user) in names else None
 
 
+def _drops_nothing(input: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> bool:
+    return not training or (not isinstance(p, Node) and p == 0)
+
+
 def drop_identities(graph: Any) -> None:
     """Takes out the calls that give back their input itself, such as dropout in inference."""
     for node in list(graph.nodes):
         name, given = name_of(node), node.args[0] if node.args else None
         if name == "dropout":
-            is_identity = arguments_of(node, lambda _, p=1, training=True, inplace=0: not training)
+            is_identity = arguments_of(node, _drops_nothing)
         else:
             is_identity = name in ("cast", "contiguous") and value_of(node) is value_of(given)
         if is_identity and is_plain_tensor(given):

@@ -83,7 +83,9 @@ def test_commands(ckprof, checkout, line):
 
 @pytest.mark.parametrize("snippet", blocks("python"), ids=lambda text: text.split("\n")[-2][:30])
 def test_snippets(checkout, monkeypatch, snippet):
-    for module in {"torch", "triton"}.intersection(re.findall(r"(?m)^import (\w+)", snippet)):
+    for module in {"torch", "triton", "transformers"}.intersection(
+        re.findall(r"(?m)^import (\w+)", snippet)
+    ):
         pytest.importorskip(module, reason=f"needs the {module} extra")
     if "SLURM" in snippet:
         pytest.skip("needs a Slurm cluster")
@@ -93,8 +95,14 @@ def test_snippets(checkout, monkeypatch, snippet):
         flags["backend"], snippet = "emulator", snippet.replace('"cuda"', '"cpu"')
         monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=np.ones, full=np.full))
     if 'backend="ckprof"' in snippet:  # by its object, since ckprof may not be installed
+        flags = flags if "CompileConfig" not in snippet else flags | {"instance": [], "sample": 1}
         snippet = snippet.replace('"ckprof", options=', f"ckprof.torch.backend, options={flags} | ")
+        ours = f"ckprof.torch.backend, mode=None, options={flags}"
+        snippet = snippet.replace('"ckprof", mode="reduce-overhead"', ours)
+        snippet += "assert ckprof.torch.findings.graphs.pop().tuned\n"
         monkeypatch.setattr("torch._inductor.compile", lambda module, *_: module.forward)
+    if "CompileConfig" in snippet:
+        monkeypatch.setattr("transformers.CompileConfig._compile_all_devices", True)
     Path("snippet.py").write_text(snippet)  # Triton compiles from the source
     for name in "profile", "autotune":
         monkeypatch.setattr(api, name, partial(getattr(api, name), **flags))

@@ -5,9 +5,11 @@ import json
 
 import pytest
 
-from ckprof import UsageError
+from ckprof import UsageError, ops
 from ckprof.sweep.cases import read_sweeps
+from ckprof.sweep.models.config import Config
 from ckprof.sweep.models.defaults import DEFAULTS
+from ckprof.sweep.models.layers import Model
 from ckprof.sweep.models.tasks import Serving
 
 QUICK = "--instance simt_32x32x16_t4x4 --no-edge-draws --no-time --no-baselines"
@@ -44,10 +46,11 @@ DEEPSEEK = {
 def layers(sweep):
     """By name, each layer's task at 3 tokens."""
 
-    def read(config, tp=1, omissions=None, dtype=None, attention=False):
+    def read(config, tp=1, omissions=None, dtype=None, attention=False, norms=False):
         path = sweep(config if isinstance(config, bytes) else json.dumps(config), "config.json")
         tasks = read_sweeps([path], {}, omissions, Serving((3,), tp, dtype, attention))
-        return {name: task for task in tasks for name in task.tags}
+        kept = (task for task in tasks if norms or task.op.name != "layernorm")
+        return {name: task for task in kept for name in task.tags}
 
     return read
 
@@ -59,6 +62,7 @@ def shapes(tasks):
 def test_head_dim_need_not_be_hidden_over_heads(layers):
     assert {name: task.label for name, task in layers(SMALL).items()} == {
         "qkv": "gemm 3x256x80 fp16 NT",
+        "qkv_apart": "gemm 3x256x80 fp16 NT parts=128,64,64",
         "output": "gemm 3x80x128 fp16 NT",
         "gate_up": "gemm-gated 3x192x80 fp16 NT",
         "down": "gemm 3x80x192 fp16 NT",
@@ -70,6 +74,7 @@ def test_tp_splits_widths_and_never_a_kv_head(layers):
     config = SMALL | {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
     assert shapes(layers(config, tp=8)) == {
         "qkv": (768, 80),
+        "qkv_apart": (768, 80),
         "output": (80, 512),
         "gate_up": (24, 80),
         "down": (80, 24),
@@ -177,7 +182,8 @@ def test_4_bit_models_have_their_files_packing_and_groups(layers, config, flags)
     ],
 )
 def test_4_bit_models_keep_their_listed_layers(layers, config, kept):
-    assert [x for x, task in layers(config).items() if not task.problem.weights] == kept.split()
+    found = [x for x, task in layers(config).items() if not task.problem.weights]
+    assert found == kept.split() + ["qkv_apart"] * ("qkv" in kept)
 
 
 def test_a_layer_that_one_block_keeps_is_swept_both_ways(sweep):
@@ -213,7 +219,7 @@ def test_a_missing_key_has_the_default_of_transformers(layers, family):
     transformers = pytest.importorskip("transformers", reason="needs transformers")
     whole = transformers.AutoConfig.for_model(family).to_dict()
     least = {key: whole[key] for key in ("model_type", "vocab_size") if key in whole}
-    assert layers(least, attention=True) == layers(whole, attention=True)
+    assert layers(least, attention=True, norms=True) == layers(whole, attention=True, norms=True)
 
 
 def test_attention_has_the_models_heads_windows_and_cap(ckprof, sweep):
@@ -237,6 +243,7 @@ def test_plain_mlps_have_their_own_gelu(layers):
 
 
 MIXTURE = {"num_experts_per_tok": 2, "moe_intermediate_size": 48}
+ONE_GROUP = {"n_group": 1, "topk_group": 1}
 FAMILIES = [
     *((name, {}) for name in ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text")),
     ("phi3", {"pad_token_id": 0}),
@@ -247,31 +254,54 @@ FAMILIES = [
     ("qwen3_moe", MIXTURE | {"num_experts": 4}),
     ("qwen3_moe", MIXTURE | {"num_experts": 4, "mlp_only_layers": [0]}),
     ("qwen3_moe", MIXTURE | {"num_experts": 4, "decoder_sparse_step": 3}),
-    ("deepseek_v3", MIXTURE | {"n_routed_experts": 4, "first_k_dense_replace": 1}),
+    ("deepseek_v3", MIXTURE | {"n_routed_experts": 8, "first_k_dense_replace": 1, **ONE_GROUP}),
+    *((name, {}) for name in ("gpt2", "bert", "roberta", "vit")),
 ]
 
 
-@pytest.mark.parametrize(("family", "more"), FAMILIES)
-def test_the_layers_hold_the_weights_of_transformers_own_model(layers, family, more):
+@pytest.fixture
+def traced(monkeypatch):
+    """Traces in this process, which has imported PyTorch already."""
     torch = pytest.importorskip("torch", reason="needs the torch extra")
-    transformers = pytest.importorskip("transformers", reason="needs transformers")
-    sizes = {k: v for k, v in SMALL.items() if isinstance(v, int)} | {"num_hidden_layers": 2}
-    config = transformers.AutoConfig.for_model(family, **sizes, **more)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
-    theirs = set()
-    for block in model.model.layers:
-        for part in block.self_attn, block.mlp:
-            named = part.named_parameters()
-            others = "gate.weight", "router.weight", "bias"
-            kept = (p for name, p in named if p.dim() > 1 and not name.endswith(others))
-            theirs.add(sum(p.numel() for p in kept))  # all but routers
-    ours = {}
-    for name, task in layers(config.to_json_string().encode()).items():
-        part = "experts" if "s_" in name or "shared" in name else name in ("gate_up", "down")
-        weights = (t.count for t in task.problem.tensors() if t.name in ("b", "b_gate", "b_up"))
-        ours[part] = ours.get(part, 0) + sum(weights) * (name != "head")
-    assert set(ours.values()) == theirs
+    pytest.importorskip("transformers", reason="needs transformers")
+    from ckprof.sweep.models.tracer import Tracer
+
+    yield Tracer().trace
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize(("family", "more"), FAMILIES)
+def test_the_known_types_have_the_layers_that_a_trace_finds(traced, family, more):
+    def forms(layers):
+        return {x._replace(name="", split=(), parts=x.parts or (x.n,)) for x in layers}
+
+    config = SMALL | {"model_type": family, "num_hidden_layers": 2, "hidden_size": 128} | more
+    if family == "gpt2":
+        config = {"model_type": family, "n_embd": 64, "n_head": 4, "n_layer": 1, "vocab_size": 99}
+    if family in ("bert", "roberta", "vit", "deepseek_v3"):
+        config = {k: v for k, v in config.items() if k != "head_dim"} | {"num_key_value_heads": 4}
+    trace, model = traced(config), Model(Config(config), 1)
+    # Kernels take no experts that lie k by n, and only widths of 64 join into one launch.
+    untraced = {"gpt_oss": "experts", "vit": "head"}.get(family, "none")
+    assert forms(x for x in model.layers() if untraced not in x.name) <= forms(trace.layers)
+    others = {x.name for x in trace.layers if not forms([x]) <= forms(model.layers())}
+    assert others <= {"dense", "shared_expert_gate"}  # a head's first layer, and a single row
+    assert {x for x in trace.norms if x.n == 128} <= {*model.norms()}
+    attention = ops.built_in("attention").problem.of
+    known = [] if family == "gpt_oss" else model.attentions()  # no kernel has its sinks
+    assert {attention(**x) for x in trace.attentions} == {attention(**x) for x in known}
+
+
+def test_any_other_type_is_traced_and_no_code_of_its_own_runs(layers, traced):
+    config = {"model_type": "t5", "d_model": 64, "d_ff": 96, "num_heads": 1, "num_layers": 1}
+    config |= {"auto_map": {"AutoModel": "missing.Model"}, "_attn_implementation": "missing/kernel"}
+    config |= {"quantization_config": {"quant_method": "awq", "group_size": 32}}
+    config["quantization_config"]["modules_to_not_convert"] = ["wo"]
+    found = layers(config)
+    assert found["wi"].label.startswith("gemm 3x96x64 bf16 NT activation=relu weights=int4")
+    assert found["wo"].label == "gemm 3x64x96 bf16 NT"
+    with pytest.raises(UsageError, match="does not know it, and no remote code is run"):
+        traced({"model_type": "my_own"})
 
 
 @pytest.mark.parametrize(
@@ -288,7 +318,7 @@ def test_files_as_editors_save_them(layers, encoded):
 @pytest.mark.parametrize(
     ("config", "complaint"),
     [
-        (SMALL | {"model_type": "mamba"}, "the architecture 'mamba' is not known"),
+        ({"model_type": "mamba", "num_hidden_layers": 10**9}, "outside 0..1000"),
         (SMALL | {"hidden_act": "relu2"}, "hidden_act: 'relu2' is not known"),
         (SMALL | {"hidden_size": None}, "`hidden_size` is missing"),
         (SMALL | {"hidden_size": True}, "hidden_size: expected a whole number"),

@@ -9,7 +9,7 @@ import ckprof
 from ckprof.deploy.tuner import Winner
 
 pytest.importorskip("torch", reason="needs the torch extra")
-from ckprof.torch.choice import Measure
+from ckprof.torch.choice import Contest, Layer
 
 
 @pytest.mark.parametrize(("rivals_time", "beats"), [(None, False), (0.5, False), (2, True)])
@@ -19,5 +19,6 @@ def test_a_rival_that_missed_the_bound_counts_by_its_time(rivals_time, beats):
     rival = record.baselines[0].failing(ckprof.Status.WRONG, "its split-k rounds to 16 bits")
     rival = replace(rival, name="torch", metrics=metrics)
     record = replace(record, instances=(record.best,), baselines=(rival,))
-    measure = Measure.of(Winner.of(ckprof.ops.find(record.op), record, record.best))
-    assert measure.beats(measure.compiled) == beats
+    winner = Winner.of(ckprof.ops.find(record.op), record, record.best)
+    contest = Contest.of(winner, Layer(record.op, winner.problem, "m", None, 0))
+    assert contest.beats(contest.compiled) == beats

@@ -1,6 +1,7 @@
 """The `ckprof` backend of torch.compile."""
 
 import copy
+import re
 from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -15,6 +16,8 @@ from ckprof.deploy.tuner import Tuner
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
 import ckprof.torch  # noqa: E402
+from ckprof.torch import report  # noqa: E402
+from ckprof.torch.choice import Choice  # noqa: E402
 
 F = torch.nn.functional
 QUICK = {"backend": "emulator", "edge_draws": False}
@@ -116,6 +119,99 @@ def test_gated_mlps(launched, function, n):
     assert launched == [f"gemm-gated 6x{n}x16 fp16 NT"]
 
 
+def shared_input(x, q, k, v, bias):
+    """The slices of one output cannot be viewed like this, and must not leave the graph."""
+    return F.linear(x, q, bias).view(-1), F.linear(x, k).view(3, 2, 4, 16).sum(0), F.linear(x, v)
+
+
+def test_layers_that_share_an_input_are_one_launch_and_keep_their_strides(launched):
+    inputs = draw((6, 8), (128, 8), (64, 8), (64, 8), 128)
+    assert all(each.is_contiguous() for each in agrees(shared_input, *inputs))
+    assert launched == ["gemm 6x256x8 fp32 NT bias parts=128,64,64"]
+
+
+def test_a_residual_is_added_in_the_epilogue(launched):
+    agrees(lambda x, w, r: r + F.linear(x, w), *draw((2, 3, 8), (16, 8), (2, 3, 16)))
+    assert launched == ["gemm 6x16x8 fp32 NT beta=1.0"]
+
+
+def gated_experts(a, both, ends):
+    is_dropped = (torch.arange(len(a)) >= ends[-1])[:, None]
+    gate, up = torch._grouped_mm(a, both.mT, offs=ends).masked_fill(is_dropped, 0).chunk(2, -1)
+    return F.silu(gate) * up
+
+
+def test_gated_experts_with_rows_that_go_to_none(launched):
+    a, b = draw((32, 16), (3, 32, 16), dtype=torch.bfloat16)
+    found, expected = (
+        f(a, b, torch.tensor([3, 3, 20]).int()) for f in (compiled(gated_experts), gated_experts)
+    )
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0.02)
+    assert launched == ["grouped-gemm 3x32x16x16 bf16 gated"]
+
+
+def test_scaled_products(launched):
+    a, b = (x.to(torch.float8_e4m3fn) for x in draw((16, 32), (16, 32)))
+    scale = torch.tensor(0.5)
+    found = compiled(lambda a, b, s: torch._scaled_mm(a, b.T, s, s, out_dtype=torch.bfloat16))
+    torch.testing.assert_close(found(a, b, scale), (a.float() @ b.float().T / 4).bfloat16())
+    assert launched == ["gemm 16x16x32 e4m3 NT out-dtype=bf16 scale=tensor"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("m", [1, 200])
+def test_pytorchs_own_int4_weights_are_read_at_every_call(launched, monkeypatch, m):
+    monkeypatch.setattr(Choice, "why_left", lambda *_: None)
+    a, scales = (x.cuda().bfloat16() / 4 for x in draw((m, 1024), (16, 72, 2)))
+    function = compiled(torch._weight_int4pack_mm, backend="cuda", captured=True, sample=4)
+    packed = torch.empty(9, 8, 32, 4, dtype=torch.int32, device="cuda")
+    for _ in range(2):
+        nibbles = torch.randint(256, (72, 512), dtype=torch.uint8, device="cuda")
+        packed.data.copy_(torch._convert_weight_to_int4pack(nibbles, 8))
+        expected = torch._weight_int4pack_mm(a, packed, 64, scales)
+        torch.testing.assert_close(function(a, packed, 64, scales), expected, atol=0.02, rtol=0.02)
+    assert len(launched) == 2
+
+
+def windowed(q, k, v):
+    gaps = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
+    return F.scaled_dot_product_attention(q, k, v, (gaps >= 0) & (gaps < 12))
+
+
+def test_a_mask_that_changes_with_the_length_is_looked_at_for_each(launched):
+    function = compiled(windowed, dynamic=True, tokens=[16], instance="mma_64x32_w16")
+    for batch, seq, is_causal in (2, 7, True), (3, 12, True), (2, 20, False):
+        launched.clear()
+        inputs = draw(*[(batch, 4, seq, 8)] * 3, dtype=torch.float16)
+        with torch._dynamo.config.patch(error_on_recompile=seq != 7):
+            torch.testing.assert_close(function(*inputs), windowed(*inputs), atol=2e-3, rtol=0)
+        assert len(launched) == is_causal
+
+
+def test_a_replacement_pays_for_the_fusion_that_it_costs(launched, capsys):
+    flags = {"m": 6, "n": 16, "dtype": "fp32", "epsilon": 1e-5, "residual": False}
+    records = [timed("layernorm", flags, ours=4, eager=6, inductor=5)]
+    agrees(lambda x: F.layer_norm(x, [16]), *draw((6, 16)), results=records)
+    agrees(lambda x: F.layer_norm(x, [16]).sin(), *draw((6, 16)), results=records)
+    ckprof.torch.report()
+    assert len(launched) == 1 and "does not pay for a lost fusion" in capsys.readouterr().out
+
+
+def test_the_report_gives_a_reason_for_all_that_is_left(capsys):
+    def function(x, w, bias):
+        x = F.group_norm(F.conv1d(x, w), 2).half()[None]
+        return F.scaled_dot_product_attention(x, x, x, bias.half())
+
+    compiled(function)(*draw((2, 4, 8), (4, 4, 1), (4, 4)))
+    ckprof.torch.report()
+    assert re.sub(r"\n +", " ", capsys.readouterr().out.strip()).splitlines() == [
+        "left 1 x attention of 1x2x4x8 and 4x4: its mask depends on the graph's inputs",
+        "left 1 x GEMM of 2x4x8 and 4x4x1: ckprof has no convolution",
+        "left 1 x norm of 2x4x8: it is neither a layer norm nor an RMS norm of the last axis",
+        "replaced 0 of 1 GEMMs, 0 of 1 norms and 0 of 1 attentions",
+    ]
+
+
 def pre_norm(x, residual, gamma, _):
     total = x + residual
     return F.rms_norm(total, [16], gamma), total
@@ -175,10 +271,11 @@ def test_a_hook_runs():
     torch.testing.assert_close(seen[0], seen[1])
 
 
-def test_autocast_and_training_are_left_to_inductor(launched, capsys):
+def test_autocast_is_replaced_and_training_is_left_to_inductor(launched, capsys):
     model, (x,) = torch.nn.Linear(8, 16), draw((6, 8))
     with torch.autocast("cpu"):
-        assert compiled(model)(x).dtype == torch.bfloat16
+        torch.testing.assert_close(compiled(model)(x), model(x))
+    assert launched.pop() == "gemm 6x16x8 bf16 NT bias"
     with torch.enable_grad():
         compiled(model)(x).sum().backward()
     assert model.bias.grad.tolist() == [6] * 16 and not launched
@@ -197,10 +294,9 @@ def test_one_dynamic_graph_serves_every_count(launched):
     assert [record.problem["m"] for record in ckprof.torch.records()] == [8, 2048]
 
 
-def timed(m, ours, eager, inductor):
+def timed(op, flags, ours, eager, inductor):
     """A record with planted times."""
-    layer = {"n": 16, "k": 12, "dtype": "fp32", "layout": "NT", "activation": "relu"}
-    record = ckprof.profile("gemm", m=m, **layer, sample=1, baselines=False, **QUICK)
+    record = ckprof.profile(op, **flags, sample=1, baselines=False, **QUICK)
     (result,) = record.tested
     times = {"torch": eager, "torch.compile": inductor}
     rivals = tuple(replace(result, name=name, time_us=time) for name, time in times.items())
@@ -209,7 +305,8 @@ def timed(m, ours, eager, inductor):
 
 def test_stored_records_decide_where_pytorchs_kernel_stays(launched, monkeypatch, tmp_path, capsys):
     path = tmp_path / "records.jsonl"
-    records = timed(8, ours=4, eager=6, inductor=5), timed(64, ours=10, eager=10, inductor=10)
+    layer = {"n": 16, "k": 12, "dtype": "fp32", "layout": "NT", "activation": "relu"}
+    records = timed("gemm", layer | {"m": 8}, 4, 6, 5), timed("gemm", layer | {"m": 64}, 10, 10, 10)
     path.write_text("".join(f"{record.to_json()}\n" for record in records))
     monkeypatch.delattr(Tuner, "tuned")
     model = torch.nn.Sequential(torch.nn.Linear(12, 16, bias=False), torch.nn.ReLU())
@@ -221,7 +318,7 @@ def test_stored_records_decide_where_pytorchs_kernel_stays(launched, monkeypatch
             assert len(launched) == launches
     ckprof.torch.report()
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert [row[-2:] for row in rows[1:]] == [["1.25x", "replaced"], ["kept", "PyTorch's"]]
+    assert [row[-2:] for row in rows[1:-1]] == [["1.25x", "replaced"], ["kept", "PyTorch's"]]
 
 
 def test_a_misspelt_option_is_named():
@@ -250,9 +347,9 @@ def assert_as_close_as_eager(model, function, tokens):
 @pytest.mark.parametrize(
     ("family", "dtype", "dynamic", "fused", "count"),
     [
-        ("bert", torch.float16, False, "gemm 10x64x32 fp16 NT bias activation=gelu-erf", 17),
-        ("gpt2", torch.float16, False, "gemm 10x128x32 fp16 NN bias activation=gelu", 12),
-        ("llama", torch.bfloat16, True, "gemm-gated 10x64x32 bf16 NT", 16),
+        ("bert", torch.float16, False, "gemm 10x64x32 fp16 NT bias activation=gelu-erf", 20),
+        ("gpt2", torch.float16, False, "gemm 10x128x32 fp16 NN bias activation=gelu", 15),
+        ("llama", torch.bfloat16, True, "gemm-gated 10x64x32 bf16 NT", 19),
     ],
 )
 def test_transformers_own_models(launched, monkeypatch, family, dtype, dynamic, fused, count):
@@ -262,6 +359,21 @@ def test_transformers_own_models(launched, monkeypatch, family, dtype, dynamic, 
     function = compiled(model, dynamic, tokens=10)
     assert_as_close_as_eager(model, function, torch.randint(64, (2, 5)))
     assert (launched.count(fused), len(launched)) == (2, count)
+
+
+def test_a_sweep_of_its_config_serves_every_layer_of_a_model(ckprof, sweep, monkeypatch, capsys):
+    sizes = SIZES | {"hidden_size": 64, "num_hidden_layers": 2, "intermediate_size": 96}
+    model = model_of("llama", torch.bfloat16, **sizes)
+    path = sweep(model.config.to_json_string(), "config.json")
+    flags = "--tokens 10 --attention --sample 1 --no-edge-draws --backend emulator"
+    results = path.with_name("all.jsonl")
+    assert ckprof(f"sweep {flags} --out", results, path).status == 0
+    monkeypatch.delattr(Tuner, "tuned")
+    assert_as_close_as_eager(model, compiled(model, results=results), torch.randint(64, (1, 10)))
+    report()
+    assert re.search(
+        r"replaced 14 of 1[45] GEMMs, 5 of 5 norms and 2 of 2", capsys.readouterr().out
+    )
 
 
 def test_it_is_registered_by_name():

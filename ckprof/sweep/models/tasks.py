@@ -1,7 +1,7 @@
 """Turns a model's layers into tasks, at each count of tokens."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,14 +50,9 @@ def tasks(
                 with about(f"the layer {layer.name}"):
                     for gemm in _gemms(layer, serving, dtype, flags):
                         names.setdefault(gemm, {})[layer.name] = None
-                    if layer.parts and not flags and not any(x % PART_UNIT for x in layer.parts):
-                        for name, whole in _gemms(layer, serving, dtype, flags):
-                            names[name, whole.replaced(parts=layer.parts)] = {
-                                f"{layer.name}_apart": None
-                            }
-        for norm, tokens in itertools.product(model.norms(), serving.tokens):
-            problem = ops.built_in("layernorm").problem.of(m=tokens, dtype=dtype, **norm._asdict())
-            names["layernorm", problem] = {norm.name: None}
+        # Filters that name a GEMM's instances would leave these none.
+        if not any(overrides.get(name) for name in ("instance", "where")):
+            names |= _for_the_backend(model, serving, dtype, names)
         if serving.attention and not model.attentions():
             notices.append("ckprof has no kernel for its attention, so that is left out")
         elif serving.attention:
@@ -72,6 +67,21 @@ def tasks(
         rivals = () if is_whole or name == "attention-decode" else ("torch",)
         settings = keys.checked_settings(op, ("baseline", rivals), *overrides.items())
         found.append(Task(0, op, problem, settings, model.type, "+".join(tags), tuple(tags)))
+    return found
+
+
+def _for_the_backend(
+    model: Model | TracedModel, serving: Serving, dtype: str, gemms: Container[tuple[str, Problem]]
+) -> dict[tuple[str, Problem], dict[str, None]]:
+    """Returns what else the backend looks for: layers whose weights lie apart, and norms."""
+    found = {}
+    for layer in model.layers():
+        if layer.parts and not any(width % PART_UNIT for width in layer.parts):
+            for name, whole in filter(gemms.__contains__, _gemms(layer, serving, dtype, {})):
+                found[name, whole.replaced(parts=layer.parts)] = {f"{layer.name}_apart": None}
+    for norm, tokens in itertools.product(model.norms(), serving.tokens):
+        problem = ops.built_in("layernorm").problem.of(m=tokens, dtype=dtype, **norm._asdict())
+        found["layernorm", problem] = {norm.name: None}
     return found
 
 

@@ -61,12 +61,8 @@ def _built(values: Mapping[str, Any]) -> Any:
     tasks = (getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES").get(kind) for task in _TASKS)
     names = *(config.architectures or ()), *tasks, modeling_auto.MODEL_MAPPING_NAMES.get(kind)
     for name in (each[0] if isinstance(each, tuple) else each for each in filter(None, names)):
-        found = getattr(transformers, str(name), None)
-        if (
-            inspect.isclass(found)
-            and issubclass(found, transformers.PreTrainedModel)
-            and found.config_class is type(config)
-        ):
+        found: Any = getattr(transformers, str(name), None)
+        if getattr(found, "config_class", None) is type(config):
             with torch.device("meta"):
                 return found(config).to(torch.bfloat16).eval()
     raise UsageError("transformers has no model for it")
