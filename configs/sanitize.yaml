@@ -23,6 +23,15 @@ cases:
   - {op: gemm, m: 19, n: 200, k: 1152, weights: int4, packing: gptq, act_order: true, sample: 8}
   - {op: gemm-gated, m: 70, n: 136, k: 416, weights: int4, packing: awq, group_size: 32, sample: 4}
   - {op: grouped-gemm, groups: 37, m: 45, n: 136, k: 416, routing: skewed, weights: mxfp4, sample: 8}
+  - op: gemm
+    m: 7
+    n: 200
+    k: 1152
+    weights: int4
+    packing: [gptq, int4pack]
+    instance: [mma_64x8_direct_w4_s2_w4, mma_16x4_direct_w16_s1_w4, wgmma_128x16_pingpong_c1x1_s3_w4]
+  - {op: gemm, m: 133, n: 384, k: 200, layout: NT, parts: "256,64,64", bias: true, sample: 6}
+  - {op: gemm, m: 333, n: 200, k: 136, layout: NT, beta: 1, sample: 6}
   - op: attention
     batch: 3
     heads: 6
