@@ -117,7 +117,9 @@ def build_runtime(folder: Path) -> bytes:
 
 
 def _flags(kernel: Kernel) -> tuple[str, ...]:
-    return (*_FLAGS, *_KERNEL_FLAGS) if kernel.trusted else (*_FLAGS, *_KERNEL_FLAGS, _WATCHED)
+    # Without exceptions it compiles sooner, but a user's headers may have some.
+    flags = *_FLAGS, *_KERNEL_FLAGS, "-fexceptions" if kernel.foreign else "-fno-exceptions"
+    return flags if kernel.trusted else (*flags, _WATCHED)
 
 
 def source_line(library: bytes, offset: int) -> str:

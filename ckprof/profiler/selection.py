@@ -18,7 +18,8 @@ from ckprof.core.space import MAX_LISTED
 from ckprof.core.target import Target
 from ckprof.core.values import quoted
 
-_SHORTLIST, _OF_EACH_FAMILY = 32, 2  # instances at most; and each family's best beside them
+# Instances at most, and each family's best beside them. The emulator has no winner to find.
+_SHORTLIST, _EMULATED_SHORTLIST = (32, 2), (28, 1)
 _SLOW_US = 1000  # of a problem so slow that it takes half as many
 _SHORTLIST_SPREAD = 2.0  # of their estimates
 _FOR_EACH_ALIKE = 1.005  # a handicap, for each likelier instance with the same approach
@@ -106,13 +107,14 @@ def shortlist(
         alike[entry.instance.approach] += 1
     ranked = sorted(estimates, key=estimates.__getitem__)
     places: Counter[str] = Counter()
+    most, of_each_family = _EMULATED_SHORTLIST if target.emulated else _SHORTLIST
     left_out, share = set(), 0.5 if ranked and estimates[ranked[0]] > _SLOW_US else 1
     for place, entry in enumerate(ranked):
         instance = entry.instance
         places[instance.family] += 1
-        leads = place < share * _SHORTLIST
+        leads = place < share * most
         leads &= estimates[entry] < _SHORTLIST_SPREAD * estimates[ranked[0]]
-        leads_its_family = places[instance.family] <= share * _OF_EACH_FAMILY
+        leads_its_family = places[instance.family] <= max(1, share * of_each_family)
         if not (leads or leads_its_family or instance.name in settings.instance):
             left_out.add(entry)
     return [entry for entry in entries if entry not in left_out]

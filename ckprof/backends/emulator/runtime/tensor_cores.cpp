@@ -19,19 +19,40 @@ void require_whole(u32 mask) {
   if (mask != WHOLE_WARP) fail("wrong", "uses the tensor cores after some of its warp has exited");
 }
 
+// The compiler keeps these in the host's vector registers.
+using Floats = float __attribute__((vector_size(16)));
+using Words = u32 __attribute__((vector_size(16)));
+using Integers = int __attribute__((vector_size(16)));
+using Halves = unsigned short __attribute__((vector_size(8)));
+
+// Does as `widen` does, for four 16-bit elements and with no branch.
+Floats widen_four(Format format, const void* from) {
+  Halves halves;
+  memcpy(&halves, from, sizeof halves);
+  const Words bits = __builtin_convertvector(halves, Words);
+  if (format == Format::BF16) return Floats(bits << 16);
+  const Words rest = (bits & 0x7fff) << 13, normal = rest + (112 << 23);
+  const Words subnormal = Words(Floats(normal + (1 << 23)) - 0x1p-14f);
+  return Floats(bits >> 15 << 31 | (rest >= 0x7c00 << 13 ? rest | 0x7f800000 : rest < 0x400 << 13 ? subnormal : normal));
+}
+
 // Widens `bytes` of elements to every `stride`-th float.
-void widen_run(Format format, const void* from, int bytes, float* to, int stride) {
+[[gnu::always_inline]] inline void widen_run(Format format, const void* from, int bytes, float* to, int stride) {
   auto each = [&](const auto* elements) {
     for (u32 i = 0; i < bytes / sizeof *elements; ++i) to[i * stride] = widen(format, elements[i]);
   };
-  if (element_bytes(format) == 2) each(static_cast<const unsigned short*>(from));
+  if (element_bytes(format) == 2 && bytes == 16) {
+    const Floats low = widen_four(format, from), high = widen_four(format, static_cast<const char*>(from) + 8);
+    for (int i = 0; i < 8; ++i) to[i * stride] = i < 4 ? low[i % 4] : high[i % 4];
+  } else if (element_bytes(format) == 2) each(static_cast<const unsigned short*>(from));
   else if (element_bytes(format) == 4) each(static_cast<const u32*>(from));
   else each(static_cast<const unsigned char*>(from));
 }
 
 // One warp's product: 16 rows of a, 32 bytes deep.
 struct Tile {
-  float a[16][32], b[64][256];
+  static constexpr int PITCH = 256 + 16;  // so that the rows of b do not share the cache's sets
+  alignas(64) float a[16][32], b[64][PITCH];
   int places[16][32];  // the row of b that each element of a meets
 
   // A nibble places two elements among four. For 16-bit types, the first two lanes of each four
@@ -57,19 +78,27 @@ struct Tile {
   template <class SumsOf> void multiply(Format format, int n, bool accumulate, SumsOf sums_of) const {
     const int depth = 32 / element_bytes(format);
     const u32 kept = element_bytes(format) == 1 ? ~0x3ffu : ~0u;
-    for (int row = 0; row < 16; ++row) {
-      float d[256];
-      std::fill_n(d, n, 0.f);
-      for (int k = 0; k < depth; ++k) {
-        for (int i = 0; i < n; ++i) d[i] += a[row][k] * b[places[row][k]][i];
+    for (int row = 0; row < 8; ++row) {
+      Floats factors[32][2];
+      const Floats* terms[32][2];
+      for (int i = 0; i < 2 * depth; ++i) {
+        factors[i / 2][i % 2] = a[row + i % 2 * 8][i / 2] - Floats{};
+        terms[i / 2][i % 2] = reinterpret_cast<const Floats*>(b[places[row + i % 2 * 8][i / 2]]);
       }
-      for (int quad = 0; quad < 4; ++quad) {
-        u32* sums = static_cast<u32*>(sums_of(row % 8 * 4 + quad)) + row / 8 * 2;
-        for (int i = 0; i < n / 4; ++i) {
-          u32& sum = sums[i / 2 * 4 + i % 2];
-          const float term = d[i / 2 * 8 + quad * 2 + i % 2];
-          if (!accumulate) sum = 0;
-          sum = format == Format::I8 ? sum + int(term) : as_bits(as_float(sum) + term) & kept;
+      for (int eight = 0; eight < n / 8; ++eight) {
+        Floats d[2][2] = {};  // by row, and by four columns
+        for (int k = 0; k < depth; ++k) {
+          for (int i = 0; i < 4; ++i) d[i / 2][i % 2] += factors[k][i / 2] * terms[k][i / 2][2 * eight + i % 2];
+        }
+        for (int quad = 0; quad < 4; ++quad) {
+          const Floats upper = d[0][quad / 2], lower = d[1][quad / 2];
+          const Floats own = quad % 2 ? Floats{upper[2], upper[3], lower[2], lower[3]} : Floats{upper[0], upper[1], lower[0], lower[1]};
+          u32* at = static_cast<u32*>(sums_of(row * 4 + quad)) + 4 * eight;
+          Words sums = {};
+          if (accumulate) memcpy(&sums, at, sizeof sums);
+          if (format == Format::I8) sums += Words(__builtin_convertvector(own, Integers));
+          else sums = Words(Floats(sums) + own) & kept;
+          memcpy(at, &sums, sizeof sums);
         }
       }
     }
@@ -122,7 +151,7 @@ void mma_all(Fiber* lanes, u32 mask) {
   for (int lane = 0; lane < 32; ++lane) {
     const Mma& mine = operands<Mma>(lanes[lane]);
     take_a(format, lane, mine.a);
-    for (int i = 0; i < 2 << sparse; ++i) widen_run(format, &mine.b[i], 4, &tile.b[k_of(format, lane, i)][lane / 4], 256);
+    for (int i = 0; i < 2 << sparse; ++i) widen_run(format, &mine.b[i], 4, &tile.b[k_of(format, lane, i)][lane / 4], Tile::PITCH);
   }
   tile.place(format, sparse, [&](int lane) { return operands<Mma>(lanes[lane]).metadata; });
   tile.multiply(format, 8, true, [&](int lane) { return operands<Mma>(lanes[lane]).d; });
@@ -165,7 +194,7 @@ void wait_all(Fiber* lanes, u32 mask) {
     } else {
       read_operand(queue[done], next.a, next.a_k_major, lanes->thread / 32 % 4 * 16, 16, 32, *tile.a, 32, 1);
     }
-    read_operand(queue[done], next.b, next.b_k_major, 0, next.n, 32 << next.sparse, *tile.b, 1, 256);
+    read_operand(queue[done], next.b, next.b_k_major, 0, next.n, 32 << next.sparse, *tile.b, 1, Tile::PITCH);
     tile.place(next.format, next.sparse, [&](int lane) { return lanes[lane].wgmmas[done].operation.metadata; });
     tile.multiply(next.format, next.n, next.accumulate,
                   [&](int lane) { return lanes[lane].wgmmas[done].operation.d; });

@@ -110,6 +110,13 @@ template <> struct Operand<BlockScaled> : Operand<Dense> {
 using A = Operand<A_FORMAT>;
 using B = Fetcher<WIDTH, B_K_MAJOR>;  // of each weight
 
+DEVICE void add_products(Accumulator (&sums)[4], Accumulator x, const Accumulator (&y)[4]) {
+  sums[0] += x * y[0];
+  sums[1] += x * y[1];
+  sums[2] += x * y[2];
+  sums[3] += x * y[3];
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(Matmul p, const TileOrder<TILE_M, TILE_N> order) {
   __shared__ __align__(16) A::Buffer a[2];
   __shared__ __align__(16) B::Buffer b[2][WEIGHTS];
@@ -163,8 +170,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm_simt(Matmul p, const 
       read((k + 1) % TILE_K);
 #pragma unroll
       for (int i = 0; i < THREAD_M; ++i) {
+        const Accumulator of_row = x[k % 2][i / 4][i % 4];
 #pragma unroll
-        for (int j = 0; j < THREAD_N; ++j) acc[i][j / 4][j % 4] += x[k % 2][i / 4][i % 4] * y[k % 2][j / 4][j % 4];
+        for (int j = 0; j < THREAD_N / 4; ++j) add_products(acc[i][j], of_row, y[k % 2][j]);
       }
     }
   }
