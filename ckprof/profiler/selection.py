@@ -107,7 +107,8 @@ def shortlist(
         alike[entry.instance.approach] += 1
     ranked = sorted(estimates, key=estimates.__getitem__)
     places: Counter[str] = Counter()
-    most, of_each_family = _EMULATED_SHORTLIST if target.emulated else _SHORTLIST
+    is_a_survey = target.emulated and not settings.filters_instances
+    most, of_each_family = _EMULATED_SHORTLIST if is_a_survey else _SHORTLIST
     left_out, share = set(), 0.5 if ranked and estimates[ranked[0]] > _SLOW_US else 1
     for place, entry in enumerate(ranked):
         instance = entry.instance

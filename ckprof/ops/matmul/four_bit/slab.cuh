@@ -66,7 +66,7 @@ struct Nibbles {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const i64 eight = min(first_row + 8 * i, from.n - 8) / 8;
-      const auto two = ::load<2>(reinterpret_cast<const u32*>(from.values) + ((eight * (from.k / 128) + step) * 32 + lane) * 4 + 2 * half);
+      const auto two = reinterpret_cast<const Packed<u32, 2>*>(from.values)[((eight * (from.k / 128) + step) * 32 + lane) * 2 + half];
       words.words[2 * i] = two.words[0];
       words.words[2 * i + 1] = two.words[1];
 #pragma unroll
