@@ -26,6 +26,7 @@ from ckprof.graphs.nodes import (
     value_of,
 )
 
+_LAST_TWO_AXES = [(x, y)[::order] for x in (2, -2) for y in (3, -1) for order in (1, -1)]
 _UNKNOWN = "it does more to its scores than to scale, cap and mask them"
 
 
@@ -93,7 +94,7 @@ def _spelled_out(softmax: Node) -> Match:
             raise Unfit(_UNKNOWN)
     product = scores
     while name_of(product) in ELEMENTWISE:
-        product = next(filter(is_plain_tensor, product.all_input_nodes))
+        product = next(filter(is_plain_tensor, product.all_input_nodes), None)
     if name_of(product) != "matmul" or len(product.args) != 2 or len(result.args) != 2:
         raise Unfit(_UNKNOWN)
     if any(value_of(each).dtype not in (value_of(result).dtype, torch.float32) for each in nodes):
@@ -101,7 +102,7 @@ def _spelled_out(softmax: Node) -> Match:
     fields, scaling = _scale_and_cap(product, scores)
     q, k = map(Operand.of, product.args)
     (turned,) = k.nodes
-    if name_of(turned) == "transpose" and {axis % 4 for axis in turned.args[1:]} == {2, 3}:
+    if name_of(turned) == "transpose" and turned.args[1:] in _LAST_TWO_AXES:
         k = Operand.of(turned.args[0])
     else:
         k = k.then(lambda x: x.mT)
@@ -138,7 +139,8 @@ def _match(
         k, v = unrepeated
     q, k, v = (_before_copying(each, result).cast(out.dtype) for each in (q, k, v))
     (batch, heads, seq, width), (_, kv_heads, kv_seq, _) = q.value.shape, k.value.shape
-    if not all(are_equal(each.value.shape, (batch, kv_heads, kv_seq, width)) for each in (k, v)):
+    shapes = *k.value.shape, *v.value.shape, *out.shape
+    if not are_equal(shapes, (batch, kv_heads, kv_seq, width) * 2 + (batch, heads, seq, width)):
         raise Unfit("its keys and values differ in shape, or are broadcast")
     sizes = {"batch": batch, "seq": seq, "kv_seq": None if are_equal([seq], [kv_seq]) else kv_seq}
     varying = [

@@ -8,6 +8,8 @@ from torch.fx import Node
 from ckprof.graphs.match import Match
 from ckprof.graphs.nodes import PRODUCTS, between, name_of, readers_of, source_of, value_of
 
+LOST_FUSION = "a lost fusion"
+
 _LIBRARY_CALLS = PRODUCTS | {"sdpa", "sort", "topk", "histc"}  # which Inductor fuses nothing into
 
 
@@ -27,16 +29,16 @@ def costs(match: Match) -> Iterator[Cost]:
         elif len(operand.nodes) > 1:
             yield Cost("joining the biases", value, 2)
         elif _is_only_fused(operand.nodes[0], match) and (match.op == "layernorm" or name == "c"):
-            yield Cost("a lost fusion", value, 2)
+            yield Cost(LOST_FUSION, value, 2)
     for result, instead in match.bypassed.items():
         if name_of(instead) == "masked_fill":
-            yield Cost("a lost fusion", value_of(result), 2)
+            yield Cost(LOST_FUSION, value_of(result), 2)
     # Unless it ends in a GEMM or in attention, what follows may have shared its last kernel.
     last = max(match.results)
     if match.op == "layernorm" or "activation" in match.fields or "c" in match.inputs:
         readers = readers_of(last)
         if readers and all(_is_fused(x) or _is_autocast(x, last) for x in readers):
-            yield Cost("a lost fusion", value_of(last), 1 if _is_kept(last, readers) else 2)
+            yield Cost(LOST_FUSION, value_of(last), 1 if _is_kept(last, readers) else 2)
 
 
 def _is_fused(node: Node) -> bool:

@@ -8,9 +8,9 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ckprof.graphs import attention, norms, products
-from ckprof.graphs.costs import costs
+from ckprof.graphs.costs import LOST_FUSION, costs
 from ckprof.graphs.match import Match, Unfit
-from ckprof.graphs.nodes import PRODUCTS, drop_identities, name_of, value_of
+from ckprof.graphs.nodes import PRODUCTS, name_of, simplify, value_of
 
 GEMM, NORM, ATTENTION = "GEMM", "norm", "attention"
 
@@ -24,7 +24,7 @@ class Found(NamedTuple):
 
 
 def find(graph: Any) -> Found:
-    drop_identities(graph)
+    simplify(graph)
     found = Found({}, [], {})
 
     def each(
@@ -49,7 +49,7 @@ def find(graph: Any) -> Found:
     gated = _sound(x for match in gemms for x in products.gated(match, by_result))
     activated = _sound(x for match in gemms for x in products.activated(match))
     # An activation that Inductor fuses with what follows costs nothing where it is.
-    activated = [x for x in activated if all(cost.what != "a lost fusion" for cost in costs(x))]
+    activated = [x for x in activated if all(cost.what != LOST_FUSION for cost in costs(x))]
     fused = {anchor for match in (*gated, *activated) for anchor in match.anchors}
     together = _sound(products.together([x for x in gemms if fused.isdisjoint(x.anchors)]))
     residuals = filter(

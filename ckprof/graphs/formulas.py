@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from ckprof.core.dtypes import Array
 from ckprof.graphs.nodes import (
     are_equal,
+    example,
     is_plain_tensor,
     is_vector,
     name_of,
@@ -111,11 +112,8 @@ class Run:
                 waiting |= node.users.keys()
 
     def _runs(self, node: Node) -> bool:
-        function, like, value = (
-            self._functions.get(name_of(node) or ""),
-            value_of(self._start),
-            value_of(node),
-        )
+        function = self._functions.get(name_of(node) or "")
+        like, value = value_of(self._start), value_of(node)
         if not function or not is_plain_tensor(node) or value.device != like.device:
             return False
         # Nothing may be rounded more coarsely than the start, or be overwritten before it is read.
@@ -141,7 +139,7 @@ class Run:
             return self.values[argument]
         value, width = value_of(argument), value_of(self._start).shape[-1]
         if self._functions is ROW_WISE and is_vector(argument, width):
-            drawn = np.random.default_rng(len(self.vectors)).normal(size=int(width))
+            drawn = np.random.default_rng(len(self.vectors)).normal(size=example(width))
             return self.vectors.setdefault(argument, drawn)
         if isinstance(value, torch.SymFloat) or (
             isinstance(value, torch.SymInt) and are_equal([value], [width])

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from ckprof.graphs.match import Unfit
 from ckprof.graphs.nodes import call, example, is_pure, name_of, readers_of, value_of
 
-_HOST = torch.device("cpu")  # stands in for the meta device, where a mask would have no values
+_ON_HOST = {torch.device("meta"): "cpu", "meta": "cpu"}  # there, a mask would have no values
 _NOT_REPEATABLE = "rand", "empty", "bernoulli", "normal", "multinomial", "dropout"
 
 
@@ -48,5 +48,7 @@ def computed(mask: Node, symbols: Collection[Any]) -> Any:
         nodes.add(node)
         waiting += node.all_input_nodes
     for node in sorted(nodes):
-        values[node] = call(node, lambda x: _HOST if str(x) == "meta" else values.get(x, x))
+        values[node] = call(
+            node, lambda x: values[x] if isinstance(x, Node) else _ON_HOST.get(x, x)
+        )
     return values[mask]

@@ -116,7 +116,9 @@ class Match:
             raise Unfit("it has an empty tensor, or one whose size depends on data")
         if len({value_of(each).device for each in results + self.sources}) > 1:
             raise Unfit("its tensors are on several devices")
-        if any(user < self.place for each in results for user in each.users.keys() - self.nodes):
+        later = [user for each in results for user in each.users.keys() - self.nodes]
+        later += (each for each in self.bypassed.values() if each not in self.outputs)
+        if later and min(later) < self.place:
             raise Unfit("a result is used before all the inputs are there")
         if not all(
             x in self.nodes or is_pure(x) for x in between(min(self.nodes), max(self.nodes))

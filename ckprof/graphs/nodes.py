@@ -102,7 +102,7 @@ def between(first: Node, last: Node) -> Iterator[Node]:
 
 def source_of(node: Node) -> Node:
     """Returns the tensor of which `node` is a view."""
-    while name_of(node) in VIEWS and isinstance(node.args[0], Node):
+    while name_of(node) in VIEWS and node.args and isinstance(node.args[0], Node):
         node = node.args[0]
     return node
 
@@ -127,9 +127,15 @@ def _drops_nothing(input: Any, p: Any = 0.5, training: bool = True, inplace: boo
     return not training or (not isinstance(p, Node) and p == 0)
 
 
-def drop_identities(graph: Any) -> None:
-    """Takes out the calls that give back their input itself, such as dropout in inference."""
+def simplify(graph: Any) -> None:
+    """Makes each call's input its first argument, and takes out those that give it back as it is.
+
+    Dropout in inference is one of them.
+    """
     for node in list(graph.nodes):
+        if name_of(node) and not node.args and "input" in node.kwargs:
+            others = dict(node.kwargs)
+            node.args, node.kwargs = (others.pop("input"),), others
         name, given = name_of(node), node.args[0] if node.args else None
         if name == "dropout":
             is_identity = arguments_of(node, _drops_nothing)

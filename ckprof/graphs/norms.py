@@ -10,10 +10,11 @@ from torch.fx import Node
 
 from ckprof.graphs.formulas import DEFAULT_EPSILONS, ELEMENTWISE, ROW_WISE, Run, agree, normalized
 from ckprof.graphs.match import Match, Operand, Output, Unfit, type_of
-from ckprof.graphs.nodes import are_equal, arguments_of, is_plain_tensor, name_of, value_of
+from ckprof.graphs.nodes import are_equal, arguments_of, example, is_plain_tensor, name_of, value_of
 
 _WHOLE = {"layer_norm", "rms_norm", "group_norm"}
 _REDUCTIONS = {"mean", "sum", "var"}
+_INPUTS = "x", "gamma", "beta"
 _NEUTRAL = [np.ones(1), np.zeros(1)]  # a weight and a bias
 _MAGNITUDES = np.logspace(-8, 4, 7)  # of the probe's rows, so that every epsilon shows
 _MOST_STEPS = 12  # from a norm's input to its root
@@ -21,11 +22,9 @@ _MOST_STEPS = 12  # from a norm's input to its root
 
 def is_anchor(node: Node) -> bool:
     """Says whether it is a norm, or the root of a mean that one is spelled out with."""
-    takes_root = name_of(node) in ("rsqrt", "sqrt") or (name_of(node), node.args[1:]) == (
-        "pow",
-        (-0.5,),
-    )
-    return name_of(node) in _WHOLE or (takes_root and bool(_inputs_of(node)))
+    name = name_of(node)
+    takes_root = name in ("rsqrt", "sqrt") or (name == "pow" and node.args[1:] == (-0.5,))
+    return name in _WHOLE or (takes_root and bool(_inputs_of(node)))
 
 
 def _inputs_of(anchor: Node) -> list[Node]:
@@ -57,9 +56,9 @@ def norm(anchor: Node) -> Match:
 
 def _norms_of(x: Node, anchor: Node) -> Iterator[Match]:
     value = value_of(x)
-    if value.dim() < 2 or not value.dtype.is_floating_point:
+    width = example(value.shape[-1]) if value.dim() >= 2 else 0
+    if not width or not value.dtype.is_floating_point:
         return
-    width = int(value.shape[-1])
     rows = _MAGNITUDES[:, None] * np.random.default_rng(0).normal(0.5, 1, (len(_MAGNITUDES), width))
     run = Run(x, probe := rows.reshape(*[1] * (value.dim() - 2), -1, width), ROW_WISE)
     for y, found in run.results():
@@ -72,9 +71,7 @@ def _norms_of(x: Node, anchor: Node) -> Iterator[Match]:
             for order in itertools.permutations(vectors) if len(vectors) <= 2 else ():
                 gamma, beta = [run.vectors[each] for each in order] + _NEUTRAL[len(order) :]
                 if agree(found, z * gamma + beta, np.abs(z).max(-1, keepdims=True)):
-                    given = dict(
-                        zip(("x", "gamma", "beta"), map(Operand.of, (x, *order)), strict=False)
-                    )
+                    given = dict(zip(_INPUTS, map(Operand.of, (x, *order)), strict=False))
                     yield _match(given, y, nodes, anchor, {"rms": rms, "epsilon": epsilon})
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node, Proxy
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.proxy import GraphAppendingTracer
 
 from ckprof.graphs.match import Match
@@ -53,15 +54,16 @@ class Rewriter:
         note(result, value)
         while waiting:
             waiting.remove(node := min(waiting))
-            if not name_of(node) or name_of(node) in _READ_STRIDES:
+            if name_of(node) in (None, *_READ_STRIDES) or _depends_on_data(value_of(node)):
                 return False
             if not is_pure(node):
                 if node.args[0] in changed or "out" in node.kwargs:
                     return False
                 continue
             try:
-                note(node, call(node, lambda each: changed.get(each, value_of(each))))
-            except (RuntimeError, ValueError):  # such as a view that is no longer possible
+                with value.fake_mode:
+                    note(node, call(node, lambda x: changed.get(x, value_of(x))))
+            except Exception:  # such as a view that is no longer possible
                 return False
         self._changed = changed
         return True
@@ -93,6 +95,13 @@ class Rewriter:
                 with self._graph.inserting_before(made.node.next):
                     made = _in_order_of(value_of(old), made)
             old.replace_all_uses_with(made.node)
+
+
+def _depends_on_data(value: Any) -> bool:
+    """Running such a node again would leave symbols that nothing binds."""
+    parts = value if isinstance(value, tuple | list) else [value]
+    kinds = torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool
+    return any(isinstance(part, kinds) and has_free_unbacked_symbols(part) for part in parts)
 
 
 def _strides(value: Any) -> Any:

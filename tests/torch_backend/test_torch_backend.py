@@ -246,6 +246,9 @@ def norm_through_integers(x, w):
     [
         gate_in_place,
         norm_through_integers,
+        lambda x, w: F.linear(x, w).view(4, 4, 16) + w.sin().view(4, 4, 16),
+        lambda x, w: torch.softmax(input=torch.matmul(input=x, other=x.T), dim=-1) @ w,
+        lambda x, w: torch.rsqrt(input=torch.mean(input=x * x, dim=-1, keepdim=True)) * w,
         lambda x, w: F.linear(x[:, :0], w[:, :0], w[0]),
         lambda x, w: F.layer_norm(torch.add(x, w, alpha=2), [16]),
         lambda x, w: F.layer_norm(x + w, [16, 16]),
