@@ -1,10 +1,11 @@
 # 4-bit weights. Each dense layer has one seeded, log-uniform m from each of 1 to 16, 17 to 256 and 257 to 4096.
+# The smallest also has m = 1, where PyTorch's kernel is at its best.
 # `python -m benchmarks.four_bit RECORDS.jsonl` times their winners beside other libraries' 4-bit kernels.
 name: four-bit
 defaults: {op: gemm, dtype: bf16, weights: int4}
 cases:
   - {name: Llama-3-8B qkv, zero_point: true, n: 6144, k: 4096, m: [9, 35, 3555]}
-  - {name: Llama-3-8B output, zero_point: true, n: 4096, k: 4096, m: [11, 18, 3622]}
+  - {name: Llama-3-8B output, zero_point: true, n: 4096, k: 4096, m: [1, 11, 18, 3622]}
   - {name: Llama-3-8B gate and up, zero_point: true, n: 28672, k: 4096, m: [7, 20, 599]}
   - {name: Llama-3-8B down, zero_point: true, n: 4096, k: 14336, m: [11, 24, 268]}
   - {name: Qwen3-32B qkv, zero_point: true, n: 10240, k: 5120, m: [3, 204, 1300]}
