@@ -16,6 +16,8 @@ import ckprof
 from benchmarks.racing import ROTATED_BYTES, race
 from ckprof.ops.attention.paged import Decode
 
+MORE = 8  # times the usual bytes go round, as a policy of eviction may keep some in the L2
+
 normal = partial(torch.randn, dtype=torch.bfloat16, device="cuda")
 integers = partial(torch.as_tensor, dtype=torch.int32, device="cuda")
 
@@ -39,7 +41,7 @@ def gain(record):
     table = integers(torch.full((p.batch, p.table_width), -1))
     table[torch.arange(p.table_width, device="cuda") < counts[:, None]] = pages
     shape = 2, p.cache_pages, p.page_size, p.kv_heads, p.head_dim
-    caches = [tuple(normal(shape)) for _ in range(1 + int(ROTATED_BYTES / p.bytes))]
+    caches = [tuple(normal(shape)) for _ in range(1 + int(MORE * ROTATED_BYTES / p.bytes))]
     ours = ckprof.autotune(record.op, **record.problem, results=[record])
     theirs, q = planned_flashinfer(p, pages, lengths, counts), normal(p.batch, p.heads, p.head_dim)
     calls = {

@@ -104,7 +104,11 @@ def library_plan(
     def set_up(at: Mapping[str, int], stream: int) -> None:
         assert prepare
         with on_stream(stream):
-            prepared[at[tensors[0].name]] = prepare(inputs(at))
+            fresh = prepare(inputs(at))
+            # A graph that has been captured goes on reading the arrays of the first time.
+            for name, array in prepared.setdefault(at[tensors[0].name], fresh).items():
+                if array is not fresh[name]:
+                    array[...] = fresh[name]
 
     def run(at: Mapping[str, int], stream: int) -> None:
         with on_stream(stream):

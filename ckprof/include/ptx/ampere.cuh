@@ -16,6 +16,7 @@ template <int BYTES> DEVICE void copy_async(u32 to, const void* from, int valid 
   }
   *static_cast<Chunk*>(__cvta_shared_to_generic(to)) = chunk;
 }
+DEVICE void copy_async_once(u32 to, const void* from, int valid) { copy_async<16>(to, from, valid); }
 DEVICE void copy_async_commit() {}
 template <int PENDING> DEVICE void copy_async_wait() {}
 #else
@@ -33,6 +34,14 @@ template <int BYTES> DEVICE void copy_async(u32 to, const void* from, int valid)
 template <int BYTES> DEVICE void copy_async(u32 to, const void* from) {
   static_assert(BYTES == 16);
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" :: "r"(to), "l"(from) : "memory");
+}
+
+// The same for 16 bytes that nothing reads again, so the L2 evicts them first.
+DEVICE void copy_async_once(u32 to, const void* from, int valid) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+               :: "r"(to), "l"(from), "r"(valid), "l"(policy) : "memory");
 }
 
 DEVICE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

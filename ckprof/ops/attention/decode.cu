@@ -53,8 +53,8 @@ struct Stream {
         return place < 0 ? nullptr : cache + place * stride;
       };
     };
-    fetch_rows<STEP_KEYS, 32>(stage, k, rows_of(k));
-    fetch_rows<STEP_KEYS, 32>(stage + STEP_KEYS * PITCH, v, rows_of(v));
+    fetch_rows<STEP_KEYS, 32, true>(stage, k, rows_of(k));
+    fetch_rows<STEP_KEYS, 32, true>(stage + STEP_KEYS * PITCH, v, rows_of(v));
   }
 };
 

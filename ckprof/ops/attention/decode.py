@@ -1,4 +1,4 @@
-"""Defines the instances of `decode.cu`. Its estimates follow from the hardware's rates alone."""
+"""Defines the instances of `decode.cu`."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from ckprof.ops.attention.mma import lacks_type, pitch
 from ckprof.ops.attention.paged import Decode
 
 _SOURCE, _JOIN = (Path(__file__).with_name(name) for name in ("decode.cu", "join.cu"))
-_WARPS, _JOINING_THREADS = 2, 256  # in a block
+_WARPS, _MOST_JOINING_WARPS = 2, 8  # in a block
 _HEADS = 16  # of queries, that one warp takes
 _LATENCY_US = 1.0  # of a load, which the bytes in flight have to cover
 _PART_US = 0.01  # to join each
@@ -86,7 +86,8 @@ class Streams(Instance[Decode]):
         )
         join = Kernel.of(_JOIN, "join_parts", **p.constants)
         grid, arguments = (p.batch * p.heads,), (Pointer("o"), paged)
-        joining = KernelLaunch(join, grid, (_JOINING_THREADS,), arguments)
+        team = smaller(ceil_div(shares, 2 * p.batch), _MOST_JOINING_WARPS)
+        joining = KernelLaunch(join, grid, (32 * team,), arguments)
         return Plan((summing, joining), scratch=scratch)
 
 

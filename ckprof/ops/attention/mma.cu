@@ -29,13 +29,13 @@ DEVICE void store_rows(Softmax softmax, const float (&outputs)[8 * SLICES], u8* 
     u32 pairs[4];
     softmax.round_outputs(pairs, outputs, slice);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) *reinterpret_cast<u32*>(rows + (i % 2 * 8 + lane / 4) * PITCH + 32 * slice + i / 2 * 16 + lane % 4 * 4) = pairs[i];
+    for (int i = 0; i < 4; ++i) *reinterpret_cast<u32*>(rows + place(i % 2 * 8 + lane / 4, 2 * slice + i / 2) + lane % 4 * 4) = pairs[i];
   }
   __syncwarp();
 #pragma unroll
   for (int first = 0; first < 16 * CHUNKS; first += 32) {
     const int row = (first + lane) / CHUNKS, chunk = (first + lane) % CHUNKS;
-    if (row < count && chunk < HEAD_DIM / 8) store(to + row * row_stride + 8 * chunk, load<8>(reinterpret_cast<Input*>(rows + row * PITCH) + 8 * chunk));
+    if (row < count && chunk < HEAD_DIM / 8) store(to + row * row_stride + 8 * chunk, load<8>(reinterpret_cast<Input*>(rows + place(row, chunk))));
   }
 }
 

@@ -1,9 +1,10 @@
-"""Defines the instances of `mma.cu`. Its estimates follow from the hardware's rates alone."""
+"""Defines the instances of `mma.cu`."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.core.dtypes import DType
+from ckprof.core.estimates import slowest
 from ckprof.core.instance import Instance
 from ckprof.core.plan import KernelLaunch, Plan, Pointer, round_up
 from ckprof.core.symbols import int64
@@ -14,13 +15,19 @@ from ckprof.ops.attention.tiles import Tiling
 
 _SOURCE = Path(__file__).with_name("mma.cu")
 _MOST_ACCUMULATORS = 200  # registers a thread
-_HOPPER_SHARE, _OTHERS_SHARE = 0.4, 0.7  # of the tensor cores' peak; Hopper's takes wgmma
-_TILE_BLOCKS = 1  # that take as long as a tile's start and end
+# These are a fit to timings on Hopper, but for the share of other GPUs.
+_START_US, _MEMORY_SHARE = 5.55, 0.908
+_HOPPER_SHARE, _OTHERS_SHARE = 0.412, 0.9  # of the tensor cores' peak; Hopper's takes wgmma
+_TILE_KEYS = 92.7  # that take as long as a tile's start and end
+# Each is the size at which its cost doubles the time: of reading the keys from shared memory in
+# each warp and from the L2 in each block, of a block's barriers, and of the softmax.
+_WARP_ROWS, _ROWS, _KEYS, _HEAD_DIM = 4.87, 1.84, 2.13, 10.6
 
 
 def pitch(problem: HeadsProblem) -> int:
     """Returns the bytes of a row in shared memory, as `warp.cuh` has them."""
-    return 2 * round_up(vars(problem)["head_dim"], 16) + 16
+    tight = 2 * round_up(vars(problem)["head_dim"], 16)
+    return tight + 16 if tight % 128 else tight
 
 
 def lacks_type(problem: HeadsProblem, target: Target) -> str | None:
@@ -46,21 +53,20 @@ class Mma(Instance[Attention]):
         return lacks_type(problem, target) or self._tiling.misfit(problem)
 
     def estimate(self, problem: Attention, target: Target) -> float:
-        tiles, blocks, longest = self._tiling.load(problem)
+        tiles, blocks = self._tiling.load(problem, target.multiprocessors)
+        cost = (1 + _WARP_ROWS / self.warp_rows) * (1 + _ROWS / self.rows) * (1 + _KEYS / self.keys)
         share = _HOPPER_SHARE if target.wgmma else _OTHERS_SHARE
-        # Each warp reads all the keys from shared memory, and each block from the L2.
-        share /= (1 + 6 / self.warp_rows) * (1 + 12 / self.keys) * (1 + 12 / self.rows)
-        flops = 4 * self.rows * self.keys * round_up(problem.head_dim, 16)
-        block_us = flops * target.multiprocessors / (1e6 * share * target.peak_tflops)
-        on_an_sm = max((blocks + _TILE_BLOCKS * tiles) / target.multiprocessors, longest)
-        return max(on_an_sm * block_us, target.copy_us(problem.bytes))
+        rate = 1e6 * share * target.peak_tflops / target.multiprocessors
+        pairs = self.rows * (blocks * self.keys + tiles * _TILE_KEYS)
+        busy = 4 * pairs * (round_up(problem.head_dim, 16) + _HEAD_DIM) * cost / rate
+        return _START_US + slowest(busy, problem.bytes / (1e3 * _MEMORY_SHARE * target.peak_gbps))
 
     def plan(self, problem: Attention, target: Target) -> Plan:
         tiling = self._tiling
         kernel = tiling.kernel(problem, _SOURCE, "attention_mma", fragments=self.warp_rows // 16)
         tensors = ((Pointer(x), *map(int64, problem.view(x).strides[:3])) for x in "qkvo")
         arguments = *tensors, tiling.argument(problem, target)
-        grid, block = (tiling.tiles(problem),), (self.rows // self.warp_rows * 32,)
+        grid, block = (tiling.tiles(problem, target),), (self.rows // self.warp_rows * 32,)
         shared_bytes = (self.rows + 2 * self.keys) * pitch(problem)
         return Plan((KernelLaunch(kernel, grid, block, arguments, shared_bytes),))
 

@@ -21,19 +21,18 @@ struct alignas(16) Tile {
 struct Strip { int head, row; };
 
 // Tiles are numbered section by section, and within one the last rows come first, as those see the most keys.
-// A section has as many lines as have room for their keys in the L2.
+// A section has a few lines, whose keys stay in the L2. The last one also has the lines that are left over.
 struct Attention {
   const int* offsets;
   int batch, seq, kv_seq, window;  // a ragged batch counts as one sequence of all its tokens
   Divisor group, kv_heads;         // group counts the query heads of one KV head
-  u32 lines, section_lines, tiles_a_line;
+  u32 lines, tiles_a_line, section_lines, section_tiles, last_section;  // a section's last tiles may be empty
+  u32 tiles;
   Scoring scoring;
 
-  DEVICE u32 tiles() const { return lines * tiles_a_line; }
-
   DEVICE Tile operator[](u32 number) const {
-    const u32 first_line = number / (section_lines * tiles_a_line) * section_lines;
-    const u32 within = number - first_line * tiles_a_line, width = min(section_lines, lines - first_line);
+    const u32 section = min(number / section_tiles, last_section), first_line = section * section_lines;
+    const u32 within = number - section * section_tiles, width = section == last_section ? lines - first_line : section_lines;
     const u32 line = first_line + within % width;
     Tile tile = {int(kv_heads.quotient(line)), int(kv_heads.remainder(line)), 0, seq, kv_seq};
     const int later_tiles = RAGGED ? find_sequence(tile, tiles_a_line - 1 - within / width) : within / width;

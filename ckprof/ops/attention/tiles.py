@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ckprof.core.dtypes import Array
-from ckprof.core.plan import Argument, Kernel, Pointer, ceil_div, divisor
+from ckprof.core.plan import Argument, Kernel, Pointer, ceil_div, divisor, round_up
 from ckprof.core.symbols import larger, smaller
 from ckprof.core.target import Target
 from ckprof.ops.attention.problem import Attention
 
-_L2_SHARE = 3  # a section's keys and values take one part in so many of the L2
-_USUAL_L2_BYTES = 40 << 20
+_LEAST_LINES = 16  # in a section, so that its tiles come in many of each length
 _STRIP = 16  # queries
 _MOST_STRIPS = 1 << 30
 
@@ -38,35 +37,54 @@ class Tiling(NamedTuple):
             return (p.rows // _STRIP + p.batch) * p.group // self._strips + p.batch
         return ceil_div(ceil_div(p.rows, _STRIP) * p.group, self._strips)
 
-    def tiles(self, p: Attention) -> int:
-        """In a ragged batch, some of them are empty."""
-        return self._lines(p) * self._tiles_a_line(p)
+    def _sections(self, p: Attention, target: Target) -> tuple[int, int, int]:
+        """Returns a section's lines and tiles, and the number of the last one.
+
+        Under a mask it fills pairs of rounds, in which each SM gets a long tile and a short one.
+        """
+        lines, each = self._lines(p), self._tiles_a_line(p)
+        if p.ragged:
+            return lines, lines * each, 0
+        if not p.causal:  # no tile has a reason to go first
+            return 1, each, lines - 1
+        tiles = round_up(_LEAST_LINES * each, 2 * target.persistent_clusters(1))
+        return tiles // each, tiles, larger(1, lines // (tiles // each)) - 1
+
+    def tiles(self, p: Attention, target: Target) -> int:
+        """Some of them may be empty."""
+        lines, tiles, last = self._sections(p, target)
+        return last * tiles + (self._lines(p) - last * lines) * self._tiles_a_line(p)
 
     def misfit(self, p: Attention) -> str | None:
-        is_too_large = self.tiles(p) * self._strips > _MOST_STRIPS
+        is_too_large = (
+            larger(self._lines(p), _LEAST_LINES) * self._tiles_a_line(p) * self._strips
+            > _MOST_STRIPS
+        )
         return "there are too many tiles to number" if is_too_large else None
 
     def argument(self, p: Attention, target: Target) -> Argument:
-        """Returns the struct `Attention`. Without a mask, no tile has a reason to go first."""
-        lines = self._lines(p)
-        section = lines if p.ragged else 1
-        if p.causal and not p.ragged:
-            room = (target.l2_bytes or _USUAL_L2_BYTES) // _L2_SHARE
-            fitting = larger(1, room // larger(1, p.dtype.nbytes(2 * p.keys * p.head_dim)))
-            section = ceil_div(lines, ceil_div(lines, fitting))
+        """Returns the struct `Attention`."""
         sizes = p.batch, p.rows, p.keys, smaller(p.window or 0, p.keys)
         heads = divisor(p.group), divisor(p.heads // p.group)
-        order = lines, section, self._tiles_a_line(p)
+        order = (
+            self._lines(p),
+            self._tiles_a_line(p),
+            *self._sections(p, target),
+            self.tiles(p, target),
+        )
         return Pointer("offsets" if p.ragged else None), *sizes, *heads, *order, p.scoring
 
-    def load(self, p: Attention) -> tuple[int, int, int]:
-        """Returns the tiles that have work, all their blocks of keys, and the most that one has."""
-        tiles = blocks = longest = 0
-        for count, rows, keys in p.lengths:
-            each = self._blocks(p, rows, keys)
-            tiles, blocks = tiles + count * each.size, blocks + count * int(each.sum())
-            longest = max(longest, int(each.max(initial=0)))
-        return tiles * p.heads // p.group, blocks * p.heads // p.group, longest
+    def load(self, p: Attention, sms: int) -> tuple[int, float]:
+        """Returns the tiles and the blocks of keys that the busiest SM takes."""
+        each = [(count, self._blocks(p, rows, keys)) for count, rows, keys in p.lengths if rows]
+        lines = p.heads // p.group
+        tiles = lines * sum(count * blocks.size for count, blocks in each)
+        if not tiles:
+            return 0, 0
+        mean = lines * sum(count * int(blocks.sum()) for count, blocks in each) / sms
+        shortest, longest = (pick(int(pick(x.tolist())) for _, x in each) for pick in (min, max))
+        rounds = ceil_div(tiles, sms)
+        return rounds, max(longest, mean + (rounds - tiles / sms) * shortest)
 
     def _blocks(self, p: Attention, rows: int, keys: int) -> Array:
         ends = np.arange(ceil_div(rows, _STRIP) * p.group, 0, -self._strips)

@@ -5,17 +5,28 @@
 
 constexpr int SLICES = ceil_div(HEAD_DIM, 16);  // of a head, which is padded with zeros
 constexpr int CHUNKS = 2 * SLICES;              // of 16 bytes
-constexpr int PITCH = 16 * CHUNKS + 16;         // of a row in shared memory: an odd count of chunks avoids bank conflicts
+// Rows in shared memory avoid bank conflicts by a swizzle, or else by an odd count of chunks, which copies take more slowly.
+constexpr bool IS_SWIZZLED = CHUNKS % 8 == 0;
+constexpr int PITCH = 16 * CHUNKS + (IS_SWIZZLED ? 0 : 16);
+
+// Returns a chunk's offset.
+DEVICE u32 place(u32 row, u32 chunk) { return row * PITCH + 16 * (IS_SWIZZLED ? chunk ^ row % 8 : chunk); }
+
+// Returns the offset of the same place in a later slice.
+DEVICE u32 in_slice(u32 first, int slice) { return IS_SWIZZLED ? (first ^ slice % 4 * 32) + slice / 4 * 128 : first + 32 * slice; }
 
 // Starts to copy ROWS heads, by THREADS threads. `row_at` gives a row's address, or null for zeros; all threads call it.
-template <int ROWS, int THREADS, class RowAt> DEVICE void fetch_rows(u32 to, const Input* any, RowAt row_at) {
+template <int ROWS, int THREADS, bool IS_READ_ONCE = false, class RowAt> DEVICE void fetch_rows(u32 to, const Input* any, RowAt row_at) {
   constexpr int AT_ONCE = THREADS / CHUNKS;
   const int chunk = threadIdx.x % THREADS % CHUNKS, own = threadIdx.x % THREADS / CHUNKS;
 #pragma unroll
   for (int first = 0; first < ROWS; first += AT_ONCE) {
     const Input* from = row_at(first + own);
     const bool is_real = from && chunk < HEAD_DIM / 8;
-    if (own < AT_ONCE && first + own < ROWS) copy_async<16>(to + (first + own) * PITCH + 16 * chunk, is_real ? from + 8 * chunk : any, is_real ? 16 : 0);
+    if (own >= AT_ONCE || first + own >= ROWS) continue;
+    from = is_real ? from + 8 * chunk : any;
+    if constexpr (IS_READ_ONCE) copy_async_once(to + place(first + own, chunk), from, is_real ? 16 : 0);
+    else copy_async<16>(to + place(first + own, chunk), from, is_real ? 16 : 0);
   }
 }
 
@@ -27,7 +38,7 @@ template <int ROWS, int THREADS> DEVICE void fetch_rows(u32 to, const Input* top
       const Input* from = top + own * stride + 8 * chunk;
 #pragma unroll
       for (int first = 0; first < ROWS; first += THREADS / CHUNKS, from += THREADS / CHUNKS * stride) {
-        copy_async<16>(to + (first + own) * PITCH + 16 * chunk, from, 16);
+        copy_async<16>(to + place(first + own, chunk), from, 16);
       }
       return;
     }
@@ -51,18 +62,18 @@ template <int KEYS> struct WarpAttention {
   // q, k and v are the addresses of rows in shared memory.
   DEVICE void score(u32 q, u32 k) {
     const int lane = threadIdx.x % 32;
-    q += lane % 16 * PITCH + lane / 16 * 16;
-    k += (lane / 16 * 8 + lane % 8) * PITCH + lane / 8 % 2 * 16;
+    q += place(lane % 16, lane / 16);
+    k += place(lane / 16 * 8 + lane % 8, lane / 8 % 2);
 #pragma unroll
     for (int i = 0; i < FRAGMENTS * KEYS / 2; ++i) weights[i % FRAGMENTS][i / FRAGMENTS] = 0;
 #pragma unroll
     for (int slice = 0; slice < SLICES; ++slice) {
       u32 a[FRAGMENTS][4], b[4];
 #pragma unroll
-      for (int i = 0; i < FRAGMENTS; ++i) load_matrices<false>(a[i], q + 16 * i * PITCH + 32 * slice);
+      for (int i = 0; i < FRAGMENTS; ++i) load_matrices<false>(a[i], in_slice(q, slice) + 16 * i * PITCH);
 #pragma unroll
       for (int keys = 0; keys < KEYS / 16; ++keys) {
-        load_matrices<false>(b, k + 16 * keys * PITCH + 32 * slice);
+        load_matrices<false>(b, in_slice(k, slice) + 16 * keys * PITCH);
 #pragma unroll
         for (int i = 0; i < FRAGMENTS; ++i) multiply_16_columns(weights[i], keys, a[i], b);
       }
@@ -75,7 +86,7 @@ template <int KEYS> struct WarpAttention {
   }
 
   DEVICE void add_values(u32 v) {
-    v += threadIdx.x % 16 * PITCH + threadIdx.x % 32 / 16 * 16;
+    v += place(threadIdx.x % 16, threadIdx.x % 32 / 16);
 #pragma unroll
     for (int keys = 0; keys < KEYS / 16; ++keys) {
       u32 a[FRAGMENTS][4], b[4];
@@ -83,7 +94,7 @@ template <int KEYS> struct WarpAttention {
       for (int i = 0; i < FRAGMENTS; ++i) round_slice(a[i], weights[i], keys);
 #pragma unroll
       for (int slice = 0; slice < SLICES; ++slice) {
-        load_matrices<true>(b, v + 16 * keys * PITCH + 32 * slice);
+        load_matrices<true>(b, in_slice(v, slice) + 16 * keys * PITCH);
 #pragma unroll
         for (int i = 0; i < FRAGMENTS; ++i) multiply_16_columns(outputs[i], slice, a[i], b);
       }

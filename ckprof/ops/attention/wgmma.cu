@@ -34,9 +34,9 @@ struct Shared {
 // Tiles get shorter as their numbers rise, so every other round deals them to the blocks in reverse.
 template <class Visit> DEVICE void for_each_tile(const Attention& p, Visit visit) {
 #pragma unroll 1
-  for (u32 round = 0; round * gridDim.x < p.tiles(); ++round) {
+  for (u32 round = 0; round * gridDim.x < p.tiles; ++round) {
     const u32 number = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    if (number >= p.tiles()) return;
+    if (number >= p.tiles) return;
     if (const Tile tile = p[number]; tile.blocks) visit(tile);
   }
 }
@@ -91,8 +91,8 @@ struct Consumer {
   float scores[TILE_N / 2], outputs[SECOND_N / 2] = {};
   u32 weights[TILE_N / 16][4];
 
-  DEVICE void await_turn() const { if (TURNS) named_barrier_sync(1 + group, 256); }
-  DEVICE void pass_turn() const { if (TURNS) named_barrier_arrive(1 + (group + 1) % WARPGROUPS, 256); }
+  DEVICE void await_turn() const { named_barrier_sync(1 + group, 256); }
+  DEVICE void pass_turn() const { named_barrier_arrive(1 + (group + 1) % WARPGROUPS, 256); }
 
   DEVICE static void release(const Ring<STAGES>& ring, RingPlace<STAGES>& at) {
     if (threadIdx.x % 32 == 0) mbarrier_arrive(ring.empty(at.stage));
@@ -133,7 +133,6 @@ struct Consumer {
       wgmma<Input, true, true, false>(scores, q + (panel * Q_PANEL + within) / 16, k + (panel * KV_PANEL + within) / 16, 0, slice > 0);
     }
     wgmma_commit();
-    if (TURNS == 2) pass_turn();
   }
 
   DEVICE void start_values(bool has_outputs) {
@@ -147,7 +146,7 @@ struct Consumer {
 
   // PENDING counts the products that were started after the scores.
   template <int PENDING> DEVICE void weigh(int block) {
-    if (TURNS == 1) pass_turn();
+    pass_turn();
     finish_storing();
     wgmma_wait<PENDING>();
     wgmma_claim(scores);

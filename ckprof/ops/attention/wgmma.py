@@ -1,12 +1,13 @@
-"""Defines the instances of `wgmma.cu`. Its estimates follow from the hardware's rates alone."""
+"""Defines the instances of `wgmma.cu`."""
 
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ckprof.core.estimates import slowest
 from ckprof.core.instance import Instance
-from ckprof.core.plan import Argument, KernelLaunch, Plan, TensorMap, ceil_div, round_up
+from ckprof.core.plan import Argument, KernelLaunch, Plan, TensorMap, round_up
 from ckprof.core.symbols import smaller
 from ckprof.core.target import Target
 from ckprof.ops.attention.problem import Attention
@@ -20,9 +21,17 @@ _MOST_ACCUMULATORS = {2: 196, 3: 128, 4: 84}
 _MOST_STAGES = 4
 _MOST_STEPS = (1 << 31) - 1  # along a tensor map's third axis
 
-_TENSOR_SHARE = 0.72  # of the peak, which is that of the highest clock
-_EXPONENTIALS = 13  # a cycle, on one SM
-_BLOCK_CYCLES, _TILE_CYCLES = 100, 1200
+# These are a fit to timings on Hopper, with work in an SM's cycles.
+_START_US, _MEMORY_SHARE = 5.4, 0.741
+_TENSOR_SHARE = 0.81  # of the peak, which is that of the highest clock
+_EXPONENTIALS = 10.5  # a cycle, on one SM
+_KEY_CYCLES, _BLOCK_CYCLES = 12.2, 252  # of one warpgroup's block, which the others may hide
+_TURN_CYCLES, _TILE_CYCLES, _SERIAL_CYCLES = (
+    133,
+    602,
+    5.02,
+)  # the last is for each element of a head
+_LATENCY_CYCLES = 3060  # of a load, which the stages and the buffers of q have to cover
 
 
 @dataclass(frozen=True)
@@ -71,19 +80,21 @@ class Wgmma(Instance[Attention]):
         return self.rows, self.q_buffers
 
     def estimate(self, problem: Attention, target: Target) -> float:
-        tiles, blocks, longest = self._tiling.load(problem)
-        pairs, sms = self.rows * self.keys, target.multiprocessors
-        flops_a_cycle = 1e3 * _TENSOR_SHARE * target.peak_tflops / target.ghz / sms
-        products = 4 * pairs * round_up(problem.head_dim, _PANEL) / flops_a_cycle
-        softmax = pairs * (3 if problem.softcap else 1) / _EXPONENTIALS
-        block = (
-            max(products, softmax) + min(products, softmax) / 2**self._warpgroups + _BLOCK_CYCLES
-        )
-        rounds = ceil_div(tiles, sms)
-        # Tiles of equal length leave the last round part empty. Unequal ones even out.
-        on_an_sm = max(blocks / sms, longest) if problem.causal else rounds * blocks / max(tiles, 1)
-        cycles = on_an_sm * block + rounds * _TILE_CYCLES * (2 if self.q_buffers == 1 else 1)
-        return max(cycles / (1e3 * target.ghz) + target.copy_us(0), target.copy_us(problem.bytes))
+        tiles, blocks = self._tiling.load(problem, target.multiprocessors)
+        pairs, width = self.rows * self.keys, round_up(problem.head_dim, _PANEL)
+        flops = 1e3 * _TENSOR_SHARE * target.peak_tflops / target.ghz / target.multiprocessors
+        products, factor = 4 * pairs * width / flops, 3 if problem.softcap else 1
+        alone = products / self._warpgroups / 2 + factor * _KEY_CYCLES * self.keys + _BLOCK_CYCLES
+        waiting = _LATENCY_CYCLES / self._stages(problem, target)
+        block = slowest(products, factor * pairs / _EXPONENTIALS, alone, waiting)
+        block += _TURN_CYCLES * self._warpgroups
+        tile: float = _TILE_CYCLES * self._warpgroups
+        if self.q_buffers == 1:
+            tile += _LATENCY_CYCLES + _SERIAL_CYCLES * width
+        elif self.q_buffers == 2:
+            tile += _LATENCY_CYCLES * (tiles / max(blocks, 1)) ** 2
+        memory = problem.bytes / (1e3 * _MEMORY_SHARE * target.peak_gbps)
+        return _START_US + slowest((blocks * block + tiles * tile) / (1e3 * target.ghz), memory)
 
     def plan(self, problem: Attention, target: Target) -> Plan:
         tiling, stages = self._tiling, self._stages(problem, target)
@@ -92,14 +103,13 @@ class Wgmma(Instance[Attention]):
             _SOURCE,
             "attention_wgmma",
             second_n=round_up(problem.head_dim, _PANEL),
-            turns=1,
             q_buffers=self.q_buffers,
             stages=stages,
         )
         heights = {"q": 16, "k": self.keys, "v": self.keys, "o": 16}
         maps, steps = zip(*(_mapped(problem, *each) for each in heights.items()), strict=True)
         arguments = *maps, steps, tiling.argument(problem, target)
-        tiles, threads = tiling.tiles(problem), 128 * (self._warpgroups + 1)
+        tiles, threads = tiling.tiles(problem, target), 128 * (self._warpgroups + 1)
         grid, shared_bytes = (smaller(tiles, target.persistent_clusters(1)),), self._shared_bytes
         launch = KernelLaunch(
             kernel, grid, (threads,), arguments, shared_bytes(problem, stages), tiles=tiles

@@ -12,7 +12,6 @@ from ckprof.ops.matmul.description import Matmul
 _L2_ALONE, _L2_SHARED = 70e3, 45e3
 _STORE_RATE = 40e3
 _START_US = 1.5  # from launch to the first operands
-_BLEND = 6.1
 
 
 def as_plain(p: Matmul, rows: int) -> Matmul:
@@ -37,11 +36,6 @@ def operand_bytes(p: Matmul) -> int:
     if p.groups:
         weights = weights // len(p.groups.sizes) * sum(size > 0 for size in p.groups.sizes)
     return activations.nbytes + weights
-
-
-def slowest(*times: float) -> float:
-    """Returns a little more than the longest time, because no two limits overlap fully."""
-    return float(sum(time**_BLEND for time in times) ** (1 / _BLEND))
 
 
 class Tiling(NamedTuple):

@@ -6,6 +6,7 @@ template <int BYTES> DEVICE void copy_async(u32 to, const void* from, int valid 
   emu::copy_async(to, from, BYTES, valid);
 }
 using emu::copy_async_commit;
+DEVICE void copy_async_once(u32 to, const void* from, int valid) { emu::copy_async(to, from, 16, valid); }
 template <int PENDING> DEVICE void copy_async_wait() { emu::copy_async_wait(PENDING); }
 
 template <bool TRANSPOSE> DEVICE void load_matrices(u32 (&r)[4], u32 row) {

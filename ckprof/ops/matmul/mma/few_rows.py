@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ckprof.core.dtypes import DType
+from ckprof.core.estimates import slowest
 from ckprof.core.plan import KernelLaunch, Plan, ceil_div, round_up
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul, misalignment
 from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.instance import MatmulInstance
-from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
+from ckprof.ops.matmul.model import as_plain, operand_bytes
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.repack_weights import after_repacking, without_slabs
 
@@ -18,11 +19,11 @@ _SOURCE = Path(__file__).with_suffix(".cu")
 _MOST_HELD = 8  # steps of 16 rows, in a warp's registers
 
 # These are a fit to timings on Hopper. Times are in microseconds, and work in an SM's cycles.
-_START, _BLOCK, _LATENCY = 1.8, 0.8, 0.8
+_START, _BLOCK, _LATENCY = 2.5, 1.98, 0.59
 _MEMORY_SHARE = 0.9  # of its peak
-_STEP_CYCLES, _SM_STEP_CYCLES = 300, 45  # for 16 rows: in one warp, and of what warps share
-_E2M1 = 1.3  # MXFP4's unpacking, over int4's
-_SM_BYTES_A_CYCLE = 30
+_STEP_CYCLES, _SM_STEP_CYCLES = 376, 58.6  # for 16 rows: in one warp, and of what warps share
+_E2M1 = 1.76  # MXFP4's unpacking, over int4's
+_SM_BYTES_A_CYCLE = 13.2
 
 
 @dataclass(frozen=True)

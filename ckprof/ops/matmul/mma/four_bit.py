@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from ckprof.core.estimates import slowest
 from ckprof.core.plan import Argument, Plan, Pointer, ceil_div, scratch_bytes
 from ckprof.core.symbols import larger
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import Matmul
 from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.mma.instance import Mma
-from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
+from ckprof.ops.matmul.model import as_plain, operand_bytes
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.repack_weights import after_repacking, repacking_us
 

@@ -4,10 +4,11 @@ Times are in microseconds, and rates in bytes a microsecond. The constants are a
 to timings on Hopper.
 """
 
+from ckprof.core.estimates import slowest
 from ckprof.core.plan import ceil_div
 from ckprof.core.target import Target
 from ckprof.ops.matmul.description import GPC_BLOCKS, Matmul
-from ckprof.ops.matmul.model import as_plain, operand_bytes, slowest
+from ckprof.ops.matmul.model import as_plain, operand_bytes
 from ckprof.ops.matmul.wgmma.config import LINE, Config, steps_of
 
 _START = 2.6
