@@ -12,6 +12,7 @@ from ckprof.deploy.dispatch import NEAR, Dispatch, Size, distance
 from ckprof.deploy.tuner import Tuner, Winner
 from ckprof.graphs.costs import Cost
 from ckprof.graphs.nodes import example
+from ckprof.ops.matmul.four_bit.checkpoint import INT4PACK
 
 _LEAST_GAIN = 1.01
 _SATURATED = 4096  # tokens. The GPU is full from here on, and one count is like another.
@@ -72,6 +73,8 @@ class Contest(NamedTuple):
         assert record
         # PyTorch's kernel is the rival even where it misses ckprof's bound.
         timed = {each.name: x for each in record.baselines if (x := _with_time(each)).time_us}
+        if values.get("packing") == INT4PACK:  # is private, so PyTorch has to read it the same way
+            timed = {name: x for name, x in timed.items() if name == "torch" and x.is_ok}
         # A sweep's records have the library that PyTorch calls, unless they asked for PyTorch.
         library = timed.get("cublaslt" if values.get("activation") == "none" else "unfused")
         eager = timed.get("torch", library)

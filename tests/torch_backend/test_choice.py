@@ -22,3 +22,6 @@ def test_a_rival_that_missed_the_bound_counts_by_its_time(rivals_time, beats):
     winner = Winner.of(ckprof.ops.find(record.op), record, record.best)
     contest = Contest.of(winner, Layer(record.op, winner.problem, "m", None, 0))
     assert contest.beats(contest.compiled) == beats
+    packed = winner.problem.make(k=128, weights="int4", packing="int4pack")
+    contest = Contest.of(replace(winner, problem=packed), Layer(record.op, packed, "m", None, 0))
+    assert not contest.beats(contest.compiled), "PyTorch may have changed its packing"
