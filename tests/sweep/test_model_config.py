@@ -290,6 +290,7 @@ def test_the_known_types_have_the_layers_that_a_trace_finds(traced, family, more
     attention = ops.built_in("attention").problem.of
     known = [] if family == "gpt_oss" else model.attentions()  # no kernel has its sinks
     assert {attention(**x) for x in trace.attentions} == {attention(**x) for x in known}
+    assert all(x["kv_heads"] for x in trace.attentions), "decoding has another default"
 
 
 def test_any_other_type_is_traced_and_no_code_of_its_own_runs(layers, traced):

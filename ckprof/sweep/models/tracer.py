@@ -137,6 +137,7 @@ class _Finder:
                 continue
             if match.op == "attention":
                 names = "heads", "kv_heads", "head_dim", "scale", "softcap", "causal"
+                fields["kv_heads"] = fields["kv_heads"] or fields["heads"]
                 trace.attentions.append({name: fields[name] for name in names})
             elif match.op == "layernorm" and not any(costs(match)):
                 trace.norms.append(Norm(*(fields[name] for name in Norm._fields)))
