@@ -4,6 +4,7 @@ It runs in a child process, and only the library's own code.
 """
 
 import inspect
+import json
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from ckprof.core.errors import UsageError
+from ckprof.disk import temporary_file
 from ckprof.graphs.costs import costs
 from ckprof.graphs.find import GEMM, find
 from ckprof.graphs.match import Match, extent_of, problem_of
@@ -57,7 +59,8 @@ def _without_code(value: Any) -> Any:
 
 def _built(values: Mapping[str, Any]) -> Any:
     kind = values["model_type"]
-    config = transformers.CONFIG_MAPPING[kind].from_dict(dict(values))
+    with temporary_file(json.dumps(values).encode()) as path:  # its reader knows its own escapes
+        config = transformers.CONFIG_MAPPING[kind].from_json_file(path)
     tasks = (getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES").get(kind) for task in _TASKS)
     names = *(config.architectures or ()), *tasks, modeling_auto.MODEL_MAPPING_NAMES.get(kind)
     for name in (each[0] if isinstance(each, tuple) else each for each in filter(None, names)):
