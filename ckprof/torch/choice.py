@@ -154,15 +154,18 @@ class Choice:
             pays = statistics.geometric_mean(gains) > _LEAST_GAIN
         else:
             pays = all(each.record.backend == "emulator" for each in contests)
-        if pays or not any(each.gain for each in contests):
-            return None if pays else _NO_RIVAL
+        if pays:
+            return None
+        if not any(each.gain for each in contests):
+            return _NO_RIVAL
         is_faster = layer.extras and all(each.beats(each.compiled) for each in contests)
         return f"it does not pay for {layer.extras[0].what}" if is_faster else "kept PyTorch's"
 
     def runs(self, layer: Layer, value: int) -> bool:
         """Says whether a replacement calls ckprof's kernel at this size, rather than PyTorch's."""
-        contests = self.contests(layer._replace(value=value))
-        return layer.value is not None or any(each.beats(each.eager) for each in contests)
+        if layer.value is not None:
+            return True
+        return any(each.beats(each.eager) for each in self.contests(layer._replace(value=value)))
 
 
 def _loss_to_eager(contest: Contest) -> float:
