@@ -11,10 +11,10 @@ _MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "_operator", "math")
 _SYNONYMS = {"mm": "matmul", "grouped_mm": "_grouped_mm", "relu_": "relu", "truediv": "div"}
 _SYNONYMS |= dict.fromkeys(["to", "float", "half", "bfloat16", "type", "type_as"], "cast")
 _SYNONYMS |= {"scaled_dot_product_attention": "sdpa", "special_erf": "erf"}
-_OPERATORS_IN_PLACE = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_OPERATORS_IN_PLACE = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
 _WITH_EFFECTS = {f"i{name}" for name in _OPERATORS_IN_PLACE.split()}
 _WITH_EFFECTS |= {"setitem", "delitem", "batch_norm", "instance_norm", "manual_seed"}
-_READERS = "and_", "or_", "not_", "__and__", "__or__", "__invert__", "__getitem__"
+_KEYWORDS = "and_", "or_", "not_"  # which end as PyTorch's calls in place do
 
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
 SLICES = {"getitem", "chunk", "split", "narrow"}
@@ -84,7 +84,8 @@ def works_in_place(node: Node) -> bool:
     name = getattr(node.target, "__name__", str(node.target))
     has_flag = bool(node.kwargs.get("inplace")) or "out" in node.kwargs
     has_flag |= bool(node.args[1:]) and node.args[-1] is True and name.endswith(("lu", "dropout"))
-    return has_flag or name in _WITH_EFFECTS or (name.endswith("_") and name not in _READERS)
+    name = name.strip("_") if name.startswith("__") else name  # as in `__eq__` and `__iadd__`
+    return has_flag or name in _WITH_EFFECTS or (name.endswith("_") and name not in _KEYWORDS)
 
 
 def is_pure(node: Node) -> bool:

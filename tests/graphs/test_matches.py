@@ -128,6 +128,8 @@ def changed_mask(x):
         (lambda x: x.masked_fill(gaps() > 0, -math.inf), "neither causal nor a window"),
         (lambda x: x + gaps().half(), "adds a bias"),
         (lambda x: x.masked_fill(torch.rand(6, 6) < 0, -math.inf), "depends on"),
+        (lambda x: x.masked_fill(gaps().__lt__(0), -math.inf), "causal scale=1.0"),
+        (lambda x: x.masked_fill((gaps() < 0).__ior__(gaps() < 0), -math.inf), "changed in place"),
         (changed_mask, "changed in place"),
         (lambda x: x * x, "does more to its scores"),
     ],
