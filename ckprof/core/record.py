@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from ckprof.core.errors import Status
 
 FORMAT = 1
+METHOD = "several-streams"  # of timing. Releases before 0.3 had "one-stream", and named none.
 MAIN = "the main draw"
 BUSY = "another process was using the GPU, so times may be too long; see nvidia-smi"
 
@@ -100,6 +101,7 @@ class Record:
     settings: Mapping[str, Any]
     versions: Mapping[str, str]
     verified: str  # full, reduced or none
+    method: str = "one-stream"
     instances: tuple[Result, ...]
     baselines: tuple[Result, ...] = ()
     not_shortlisted: int = 0  # instances that support the problem and pass the filters

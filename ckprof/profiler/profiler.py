@@ -15,7 +15,7 @@ from ckprof.core.op import Op
 from ckprof.core.outcome import Outcome
 from ckprof.core.plan import Kernel
 from ckprof.core.problem import Problem
-from ckprof.core.record import Record, Result, fastest
+from ckprof.core.record import METHOD, Record, Result, fastest
 from ckprof.core.settings import Settings
 from ckprof.core.target import Machine
 from ckprof.core.task import Task
@@ -106,8 +106,8 @@ class Profiler:
         op, problem, settings, target = task.op, task.problem, task.settings, self.machine.target
         if settings.load:  # the files may have changed
             return False
-        conditions = settings.recorded(), task.variant, target.name
-        if (record.settings, record.variant, record.device["name"]) != conditions:
+        conditions = settings.recorded(), task.variant, target.name, METHOD
+        if (record.settings, record.variant, record.device["name"], record.method) != conditions:
             return False
         if settings.budget and op.space:  # the search chose its own
             names = tuple(result.name for result in record.instances)
@@ -163,6 +163,7 @@ class Profiler:
                 **op.versions,
             },
             verified="none" if not settings.verify else "full" if checked == problem else "reduced",
+            method=METHOD,
             instances=tuple(
                 map(findings.self_test.applied_to, _instance_results(entries, results))
             ),

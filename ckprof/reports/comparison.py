@@ -241,6 +241,7 @@ def _difference(old: Record, new: Record) -> str | None:
     }
     for name in sorted((old.settings.keys() | new.settings.keys()) - _HARMLESS_SETTINGS):
         pairs["--" + name.replace("_", "-")] = old.settings.get(name), new.settings.get(name)
+    pairs["the method of timing"] = old.method, new.method
     for what, (before, after) in pairs.items():
         if before != after:
             return f"{what} is {before} in the old file and {after} in the new"

@@ -100,11 +100,16 @@ def test_an_unverified_time_passes_no_gate(compare, new):
 
 @pytest.mark.parametrize(
     ("part", "change"),
-    [("device", {"name": "H200"}), ("settings", {"cache": "hot"}), ("settings", {"sample": 1})],
+    [
+        ("device", {"name": "H200"}),
+        ("settings", {"cache": "hot"}),
+        ("settings", {"sample": 1}),
+        (None, {"method": "several-streams"}),
+    ],
 )
 def test_times_are_refused_across_conditions_but_ratios_are_not(compare, old, new, part, change):
     del old[1], new[1]
-    new[0][part] |= change
+    new[0].get(part, new[0]).update(change)
     slow_down(new[0], 2, "instances", "baselines")
     status, text = compare()
     assert status == 2 and "--ratio-to" in text

@@ -35,7 +35,8 @@ def test_stored_records_open_whole(path):
         for key in "instances", "baselines":
             pairs = zip(again.pop(key), stored.pop(key), strict=True)
             assert all(result.items() >= before.items() for result, before in pairs)
-        assert again == stored | {"built_in": record.op not in ("axpy", "check")}
+        inferred = {"built_in": record.op not in ("axpy", "check"), "method": "one-stream"}
+        assert again == stored | inferred
 
 
 def test_a_stored_sweep_gives_the_problems_of_its_stored_records(ckprof, tmp_path):

@@ -43,7 +43,7 @@ def test_a_stored_file_of_format_1_opens_whole():
         for key in "instances", "baselines":
             pairs = zip(again.pop(key), stored.pop(key), strict=True)
             assert all(result.items() >= before.items() for result, before in pairs)
-        assert again == stored | {"built_in": True}
+        assert again == stored | {"built_in": True, "method": "one-stream"}
 
 
 def test_absent_fields_take_their_defaults_and_unknown_ones_are_ignored(tmp_path):

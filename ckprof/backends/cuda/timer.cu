@@ -8,6 +8,9 @@ extern "C" __global__ void block(const volatile int* released) {
   while (!*released && nanoseconds() - start < PATIENCE) {}
 }
 
+// Gives the timed stream something to wait for in another.
+extern "C" __global__ void nothing() {}
+
 // Empties the L2 by reading zeros. Writing would leave dirty lines for the burst to pay for.
 extern "C" __global__ void flush(uint4* zeros) {
   uint4* mine = zeros + blockIdx.x * blockDim.x + threadIdx.x;

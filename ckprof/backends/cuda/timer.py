@@ -13,7 +13,7 @@ from ckprof.backends.base import Backend, Work
 from ckprof.backends.cuda import graphs
 from ckprof.compilers.base import Binary
 from ckprof.core.errors import Unsupported
-from ckprof.core.plan import Kernel, KernelLaunch, ceil_div
+from ckprof.core.plan import Call, Kernel, KernelLaunch, Plan, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _FLUSH_THREADS = 256
@@ -59,6 +59,7 @@ class GraphTimer:
     def seconds(self, work: Sequence[Work], *, flush: bool = False, waits: bool = False) -> float:
         released, block = self._blocker
         released[0] = waits
+        self._wait_for_another_stream()
         if flush:
             self._flush()
         block()
@@ -75,6 +76,21 @@ class GraphTimer:
         watch()
         self._backend.synchronize()
         return bool(found[0])
+
+    def _wait_for_another_stream(self) -> None:
+        """Puts the GPU into the state in which programs find it.
+
+        Once a stream has waited for another, as at any capture of PyTorch's, every launch takes
+        longer, until the GPU next serves another process. So each burst needs a wait of its own.
+        """
+        stream, launch = self._other_stream
+        launch({}, stream.ptr)
+        self._stream.wait_event(stream.record())
+
+    @cached_property
+    def _other_stream(self) -> tuple[Any, Call]:
+        launch = KernelLaunch(Kernel(_SOURCE, "nothing"), (1,), (1,), ())
+        return cupy.cuda.Stream(non_blocking=True), self._backend.bind(Plan((launch,)), ()).whole
 
     @cached_property
     def _blocker(self) -> tuple[Any, Work]:
