@@ -16,7 +16,7 @@ import transformers
 import ckprof.torch
 
 GRAPHS, GENERATE = "reduce-overhead", "generate"
-ROUNDS, CALLS, PROMPT, NEW_TOKENS = 15, 3, 128, 32
+ROUNDS, CALLS, PROMPT, NEW_TOKENS = 9, 3, 128, 32
 
 
 def sizes(layers: int, hidden: int, mlp: int, heads: int, kv_heads: int, **more) -> dict:

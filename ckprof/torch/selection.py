@@ -15,7 +15,7 @@ from ckprof.torch.options import Options
 from ckprof.torch.tuning import NO_RECORD, Tuning
 
 # What the host spends on a launch by Inductor, with its allocation, and on a replacement.
-_LAUNCH_US, _REPLACEMENT_US = 12, 32
+_LAUNCH_US, _REPLACEMENT_US = 17, 35
 
 
 @dataclass(frozen=True)
