@@ -12,6 +12,11 @@ cases:
   - {op: gemm, m: 136, n: 136, k: 100, layout: NT, dtype: tf32}
   - {op: gemm, m: 133, n: 144, k: 400, dtype: e4m3, layout: NT, scale: [tensor, row, block]}
   - {op: gemm-gated, m: 133, n: 136, k: 200, activation: [silu, gelu-erf]}
+  - op: gemm-gated
+    m: 333
+    n: 1000
+    k: 1096
+    instance: [wgmma_256x168_coop_c1x2_s4_flip, wgmma_192x160_coop_c1x1_s4]
   - op: grouped-gemm
     groups: 9
     m: 300

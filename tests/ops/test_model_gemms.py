@@ -14,6 +14,7 @@ import ckprof as api
 SIMT, MMA = "simt_64x64x16_t4x8", "mma_64x64_w32x32_k128_s4_v16"
 COOP, PINGPONG = "wgmma_128x128_coop_c1x1_s4", "wgmma_64x64_pingpong_c1x1_s8"
 WIDE = "wgmma_128x256_coop_c2x1_s4"
+FLIPPED, THREE_WARPGROUPS = "wgmma_256x40_coop_c1x2_s4_flip", "wgmma_192x160_coop_c1x1_s4"
 SCALED = ["simt_64x64x16_t4x4", MMA, COOP]
 
 
@@ -106,6 +107,8 @@ def test_gates_keep_their_negative_tail(each, activation, gates, ups, expected):
         ({"n": 200}, [SIMT, MMA, WIDE, "wgmma_128x80_pingpong_c1x2_s4"]),
         ({"n": 72, "k": 1600}, [f"{PINGPONG}_streamk", "wgmma_64x64_pingpong_k3_s8"]),
         ({"layout": "TN", "ldb": 272, "activation": "gelu-erf"}, [SIMT, MMA, WIDE]),
+        ({"m": 77, "k": 456}, [FLIPPED, "wgmma_128x24_pingpong_k2_s5_flip", THREE_WARPGROUPS]),
+        ({"m": 45, "layout": "NN"}, [FLIPPED]),
         ({"n": 37, "k": 51, "dtype": "fp16"}, [SIMT, "mma_64x64_w32x32_k64_s3_v2"]),
     ],
 )

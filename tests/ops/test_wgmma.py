@@ -74,6 +74,14 @@ def test_any_shape_in_clusters_and_stream_k(profile, m, eighths, depth, batches,
     assert len(record.tested) == 3 and not record.failures, record.failures
 
 
+@pytest.mark.parametrize("k", [192, 256, 520])
+def test_a_warpgroup_that_lags_is_never_lapped(profile, k):
+    """A block has several tiles, with as many steps as stages, one more, and many more."""
+    names = ["wgmma_192x128_coop_c1x1_s3_flip", "wgmma_128x128_coop_c1x2_s3_streamk"]
+    record = profile(GEMM, m=520, n=392, k=k, layout="NT", instance=names, verify_repeat=2)
+    assert len(record.tested) == 2 and not record.failures, record.failures
+
+
 @given(st.integers(1, 5000), st.integers(1, 5000), st.sampled_from(one_of_each(way)))
 def test_no_box_of_an_operand_crosses_its_last_row(m, n, name):
     problem = GEMM.problem(m=m, n=8 * n, k=1024, layout="NT")

@@ -3,7 +3,7 @@
 //   A_FORMAT                    how a is stored: see formats.cuh
 //   A_K_MAJOR, B_K_MAJOR        whether k is the operand's contiguous axis
 //   WEIGHTS                     the number of matrices b, which share each tile's width equally
-//   STACKED                     the number of matrices in a, which take 16 of its rows in turn
+//   STACKED                     the number of matrices in a, which share its rows equally
 //   IN_PARTS                    the operand, if any, whose rows or columns lie in up to three tensors
 //   ROW_POLICY                  which rows go with which b: see tile_order.cuh
 //   D_TRANSPOSED                whether m is the contiguous axis of d

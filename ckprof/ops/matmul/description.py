@@ -119,11 +119,11 @@ class Matmul:
     def flipped(self) -> "Matmul":
         """Returns the same work on the same memory, as d^T = b^T a^T.
 
-        Two weights in 4 bits become one a, in which they are stacked.
+        Two weights become one a, in which they are stacked. In 4 bits they take 16 rows in turn.
         """
         return replace(
             self,
-            m=2 * round_up(self.n, 16) if self.up and self.b.checkpoint else self.n,
+            m=2 * round_up(self.n, 16 if self.b.checkpoint else 1) if self.up else self.n,
             n=self.m,
             a=self.b.flipped(),
             b=self.a.flipped(),
@@ -157,12 +157,12 @@ class Matmul:
     @property
     def weights(self) -> int:
         """Returns the number of b operands, and so of accumulators for each element of d."""
-        return 2 if self.up and not self.a.checkpoint else 1
+        return 2 if self.up and not self.d.transposed else 1
 
     @property
     def stacked(self) -> int:
-        """Returns the number of weights whose rows take turns in a."""
-        return 2 if self.up and self.a.checkpoint else 1
+        """Returns the number of weights that share the rows of a."""
+        return 2 if self.up and self.d.transposed else 1
 
     @property
     def has_column_groups(self) -> bool:
@@ -207,6 +207,7 @@ class Matmul:
         """Returns all that a kernel knows of the GEMM when it is compiled."""
         name, checkpoint = self.activation.name, self.a.checkpoint
         a_format = "Sparse" if self.a.sparse else _FORMATS.get(self.scale_mode, "Dense")
+        a_format = "Stacked" if self.stacked == 2 else a_format
         groups = "ColumnGroups" if self.has_column_groups else "Groups"
         groups = f"Uncut{groups}" if self.groups and not self.groups.are_cut else groups
         return (slab.constants(checkpoint) if checkpoint else {}) | {

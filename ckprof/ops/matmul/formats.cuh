@@ -17,6 +17,9 @@ template <class T> struct Matrix {
 
 struct Dense { using Stored = Matrix<const Input>; };
 
+// Dense, in two matrices: the weights of a gated GEMM that has been flipped.
+struct Stacked : Dense {};
+
 // Two of every four elements along k are kept, as compressed.cuh lays them out.
 struct Sparse { using Stored = Compressed; };
 

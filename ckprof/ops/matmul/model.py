@@ -31,7 +31,7 @@ def as_plain(p: Matmul, rows: int) -> Matmul:
 
 def operand_bytes(p: Matmul) -> int:
     """Returns the bytes of a and b that are read, which leaves out the weights of empty groups."""
-    activations, each = (p.b, p.a) if p.a.checkpoint else (p.a, p.b)
+    activations, each = (p.b, p.a) if p.a.checkpoint or p.stacked == 2 else (p.a, p.b)
     weights = each.nbytes * (2 if p.up else 1)
     if p.groups:
         weights = weights // len(p.groups.sizes) * sum(size > 0 for size in p.groups.sizes)

@@ -19,8 +19,8 @@ from ckprof.ops.matmul.wgmma import space as wgmma
 
 _FOUR_BIT = (*wgmma4.INSTANCES, *mma4.INSTANCES, *few_rows.INSTANCES)
 _INSTANCES = (*wgmma.INSTANCES, *mma.INSTANCES, *simt.INSTANCES, *_FOUR_BIT)
-_UNFLIPPED = (i for i in wgmma.INSTANCES if not (i.flip or i.two_pass or i.repack))
-_COMPOSITE_INSTANCES = (*_UNFLIPPED, *mma.INSTANCES, *simt.GATED_INSTANCES, *_FOUR_BIT)
+_ONE_LAUNCH = (i for i in wgmma.INSTANCES if not (i.two_pass or i.repack))
+_COMPOSITE_INSTANCES = (*_ONE_LAUNCH, *mma.INSTANCES, *simt.GATED_INSTANCES, *_FOUR_BIT)
 _GENERATOR = Generator(offer.fitting, offer.named)
 _SPARSE_INSTANCES = (*wgmma.SPARSE_INSTANCES, *mma.SPARSE_INSTANCES, *simt.SPARSE_INSTANCES)
 

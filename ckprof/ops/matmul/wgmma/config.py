@@ -15,9 +15,9 @@ from ckprof.ops.matmul.wgmma.schedulers import Split
 
 LINE = 128  # bytes in a row of shared memory
 CLUSTERS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))
-MAX_ACCUMULATORS = 192  # registers a thread, which leaves 48 for the epilogue
-STORE_ROWS = 8 * 16  # each warp that multiplies stores 16 rows at a time
 
+# In a thread, by the warpgroups. Beside three, ptxas wants a wgmma to fit 128 registers.
+_MOST_ACCUMULATORS = {2: 192, 3: 100}
 _FLAG_BYTES = 80 << 10  # that a block could load in the time that stream-K's flag takes
 _TRAITS = {"stream_k": "streamk", "flip": "flip", "repack": "repack"}
 _NAME = re.compile(
@@ -75,15 +75,13 @@ class Config:
     @property
     def is_legal(self) -> bool:
         splits = self.split_k > 1, self.two_pass, self.stream_k or self.multicast_blocks > 1
-        received_warps = ceil_div(self.warps, self.split_k) * (
-            self.split_k - 1
-        )  # sent to one block
+        received_warps = ceil_div(self.warps, self.split_k) * (self.split_k - 1)  # by one block
         return (
             self.tile_m % (16 * self.warps) == 0
             and self.tile_n % (8 * self.cluster_m) == 0
             and self.tile_m <= 256
             and 16 <= self.tile_n <= 256
-            and self.accumulators <= MAX_ACCUMULATORS
+            and self.accumulators <= self.most_accumulators
             and (self.cluster_m, self.cluster_n) in CLUSTERS
             and self.stages >= 2
             and received_warps * self.accumulators * 128 <= self.stages * self.least_stage_bytes
@@ -102,9 +100,23 @@ class Config:
         return self.schedule == "pingpong"
 
     @property
+    def warpgroups(self) -> int:
+        """Returns the number of a block's warpgroups that multiply."""
+        return 3 if self.tile_m == 192 and not self.is_pingpong else 2
+
+    @property
     def warps(self) -> int:
         """Returns the number of warps that multiply one tile."""
-        return 4 if self.is_pingpong else 8
+        return 4 if self.is_pingpong else 4 * self.warpgroups
+
+    @property
+    def buffered_rows(self) -> int:
+        """Returns the rows of the epilogue's buffers, of which each warp has 16."""
+        return 64 * self.warpgroups
+
+    @property
+    def most_accumulators(self) -> int:
+        return _MOST_ACCUMULATORS[self.warpgroups]
 
     @property
     def accumulators(self) -> int:
@@ -141,7 +153,7 @@ class Config:
         """Returns how many columns of outputs fit into the shared memory that the stages leave."""
         dtype = DType.FP32 if self.two_pass else p.out_dtype
         spare = share_of_sm(target.shared_bytes, self.resident) - self.pipeline_bytes(p)
-        return spare // dtype.nbytes(STORE_ROWS)
+        return spare // dtype.nbytes(self.buffered_rows)
 
     def first_pass_parts(self, p: Matmul, target: Target) -> int:
         if not self.two_pass:

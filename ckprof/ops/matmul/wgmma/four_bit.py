@@ -13,7 +13,7 @@ from ckprof.ops.matmul.four_bit import slab
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.repack_weights import after_repacking, repacking_us
 from ckprof.ops.matmul.wgmma import four_bit_model
-from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS
+from ckprof.ops.matmul.wgmma.config import LINE
 from ckprof.ops.matmul.wgmma.instance import Wgmma
 from ckprof.ops.matmul.wgmma.launch import launch, schedule_of
 
@@ -67,8 +67,6 @@ class Wgmma4(Wgmma):
     def _misfit_of_kind(self, p: Matmul) -> str | None:
         if p.groups and self.stream_k:
             return "only the device knows how many tiles there are to split"
-        if p.up and self.tile_m != 32 * self.warps:
-            return "a gated GEMM needs two slabs of accumulators in each warp"
         return None
 
     def is_useful(self, problem: MatmulProblem, target: Target) -> bool:
@@ -111,7 +109,7 @@ def _instances() -> Iterator[Wgmma4]:
             for resident in _MOST_ACCUMULATORS:
                 for way in _ways():
                     first = Wgmma4(schedule, height, width, stages=2, resident=resident, **way)
-                    room = share_of_sm(_SHARED_BYTES, resident) - 2 * STORE_ROWS * 16 - 8
+                    room = share_of_sm(_SHARED_BYTES, resident) - 2 * first.buffered_rows * 16 - 8
                     most = min(_MOST_STAGES, room // (first.least_stage_bytes + 16))
                     made = (replace(first, stages=stages) for stages in (most, most - 1))
                     yield from (each for each in made if each.is_legal)

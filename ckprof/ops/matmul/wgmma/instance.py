@@ -10,7 +10,7 @@ from ckprof.ops.matmul.description import SCALE_BLOCK, Matmul, misalignment
 from ckprof.ops.matmul.instance import MatmulInstance
 from ckprof.ops.matmul.problems.base import MatmulProblem
 from ckprof.ops.matmul.wgmma import model, two_pass
-from ckprof.ops.matmul.wgmma.config import MAX_ACCUMULATORS, Config, steps_of
+from ckprof.ops.matmul.wgmma.config import Config, steps_of
 from ckprof.ops.matmul.wgmma.launch import launch, schedule_of
 from ckprof.ops.matmul.wgmma.repack import readable
 
@@ -29,11 +29,13 @@ class Wgmma(Config, MatmulInstance):
         if p.dtype is DType.FP32:
             return "tensor cores would round fp32; --dtype tf32 allows that"
         if p.dtype.is_fp8 and (
-            self.is_pingpong or self.accumulators + self.tile_n // 2 > MAX_ACCUMULATORS
+            self.is_pingpong or self.accumulators + self.tile_n // 2 > self.most_accumulators
         ):
             return "fp8 needs room for partial sums, and a second warpgroup to hide their addition"
         if p.k == 0:
             return "k or alpha is 0, so there is nothing to multiply"
+        if p.stacked == 2 and self.tile_m != 32 * self.warps:
+            return "a gated GEMM needs two slabs of accumulators in each warp"
         if reason := self._misfit_of_kind(p) or p.straddling(self.tile_m, self.tile_n):
             return reason
         if self.tile_n // p.weights % 64 and not p.b.transposed:
@@ -51,7 +53,7 @@ class Wgmma(Config, MatmulInstance):
     def _misfit_of_kind(self, p: Matmul) -> str | None:
         """Returns the reason that it cannot run this gated, grouped or block-scaled GEMM."""
         is_blocked = p.scale_mode == "block"
-        if self.flip and (p.up or p.groups or is_blocked):
+        if self.flip and (p.groups or is_blocked):
             return "this GEMM is not the same with a and b swapped"
         if (p.up or p.groups) and (self.two_pass or self.repack):
             return "gated and grouped GEMMs take neither a second pass nor repacking"
@@ -59,7 +61,9 @@ class Wgmma(Config, MatmulInstance):
             return "weights in parts take no repacking"
         if p.groups and (self.stream_k or self.split_k > 1):
             return "only the device knows how many tiles there are to split"
-        if p.up and (self.tile_n < 32 or self.tile_n % (16 * self.cluster_m)):
+        if p.a.sparse and self.warpgroups > 2:
+            return "a sparse GEMM takes two warpgroups"
+        if p.weights == 2 and (self.tile_n < 32 or self.tile_n % (16 * self.cluster_m)):
             return "its tile cannot be halved between two weights"
         if is_blocked and SCALE_BLOCK % self.tile_n:
             return "its tiles would straddle blocks of scales"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from ckprof.core.plan import Argument, KernelLaunch, TensorMap
 from ckprof.core.target import Target
@@ -10,7 +10,7 @@ from ckprof.core.tensor import Tensor
 from ckprof.ops.matmul.description import Matmul, batch_stride
 from ckprof.ops.matmul.model import as_plain
 from ckprof.ops.matmul.wgmma import schedulers
-from ckprof.ops.matmul.wgmma.config import LINE, STORE_ROWS, Config, steps_of
+from ckprof.ops.matmul.wgmma.config import LINE, Config, steps_of
 
 _SOURCE = Path(__file__).with_name("wgmma.cu")
 _FEW_ACCUMULATORS = 96  # with so many, a thread's own 168 registers will do
@@ -37,41 +37,66 @@ def schedule_of(c: Config, p: Matmul, target: Target) -> schedulers.Schedule:
     return schedulers.stream_k(split, steps, slots, c.warps * c.multicast_blocks, accumulator_bytes)
 
 
-def launch(c: Config, p: Matmul, target: Target, schedule: schedulers.Schedule) -> KernelLaunch:
-    room = c.store_room(p, target)
-    width = c.tile_n // p.weights
-    widest = min(width, room, p.out_dtype.count_in(LINE))
-    piece = next((columns for columns in (64, 32) if columns <= widest), 16)
-    buffers = 2 if room >= 2 * piece else 1
-    shared_bytes = c.pipeline_bytes(p) + p.out_dtype.nbytes(STORE_ROWS * buffers * piece)
-    warps_store = c.repack and not c.two_pass
+class _Stores(NamedTuple):
+    """Holds the constants of `store.cuh`."""
+
+    piece: int  # columns
+    store_rows: int
+    store_buffers: int
+    warps_store: bool
+
+    @classmethod
+    def of(cls, c: Config, p: Matmul, target: Target, scheduler: str) -> "_Stores":
+        room, warps_store = c.store_room(p, target), c.repack and not c.two_pass
+        widest = min(c.tile_n // p.weights, room, p.out_dtype.count_in(LINE))
+        has_short_lines = p.d.transposed and p.out_dtype.bits == 16 and not warps_store
+        # The warps of a warpgroup can share a buffer only where all of them end each tile.
+        shares = has_short_lines and widest >= 32 and scheduler == "Persistent"
+        if shares and room < 128:  # a narrow piece then costs nothing, and two buffers gain
+            widest = 32
+        piece = next((columns for columns in (64, 32) if columns <= widest), 16)
+        return cls(piece, 64 if shares else 16, 2 if room >= 2 * piece else 1, warps_store)
+
+    def box(self, p: Matmul) -> tuple[int, int]:
+        """Returns what one warp stores at a time, as d lies in memory."""
+        columns = self.piece * 16 // self.store_rows
+        return (self.store_rows, columns) if p.d.transposed else (columns, self.store_rows)
+
+
+def _threads(c: Config, p: Matmul) -> int:
     few = _FEW_ACCUMULATORS - (_UNPACKED_REGISTERS if p.a.checkpoint else 0)
     is_light = c.accumulators <= few and not p.dtype.is_fp8 and p.epilogue not in _HEAVY_EPILOGUES
-    threads = 288 if is_light or c.resident > 1 else 384
+    has_one_producer_warp = (is_light or c.resident > 1) and c.warpgroups == 2
+    return 128 * c.warpgroups + (32 if has_one_producer_warp else 128)
+
+
+def launch(c: Config, p: Matmul, target: Target, schedule: schedulers.Schedule) -> KernelLaunch:
+    stores, threads = _Stores.of(c, p, target, schedule.scheduler), _threads(c, p)
+    buffered = c.buffered_rows * stores.store_buffers * stores.piece
+    shared_bytes = c.pipeline_bytes(p) + p.out_dtype.nbytes(buffered)
+    up = None if p.a.checkpoint else p.up
     kernel = p.kernel(
         _SOURCE,
         "gemm_wgmma",
         **{k: getattr(c, k) for k in ("tile_m", "tile_n", "cluster_m", "cluster_n", "stages")},
         pingpong=c.is_pingpong,
+        warpgroups=c.warpgroups,
+        has_up=bool(up),
         resident=c.resident,
         scheduler=schedule.scheduler,
         threads=threads,
-        piece=piece,
-        store_buffers=buffers,
-        warps_store=warps_store,
+        **stores._asdict(),
     )
-    weights = (each for each in (p.b, p.up)[: p.weights] if each)
-    b = [x for w in weights for x in _operand_maps(w.tensor, w.transposed, width, c.cluster_m)]
-    a: tuple[Argument, Argument]
-    if p.slabs:
-        a = p.slabs, b[0]  # where a map is not used, any will do
-    else:
-        a = _operand_maps(p.a.tensor, not p.a.transposed, c.tile_m, c.cluster_n)
-    d_box = (16, piece) if p.d.transposed else (piece, 16)
-    d = b[0] if warps_store else _tensor_map(p.d.tensor, d_box)
+    a_box, b_box = (c.tile_m // p.stacked, c.cluster_n), (c.tile_n // p.weights, c.cluster_m)
+    b = _operand_maps(p.b.tensor, p.b.transposed, *b_box)
+    up_box = a_box if p.stacked == 2 else b_box
+    up_maps = _operand_maps(up.tensor, up.transposed, *up_box) if up else ()
+    # Where a map is not used, any will do.
+    a = (p.slabs, b[0]) if p.slabs else _operand_maps(p.a.tensor, not p.a.transposed, *a_box)
+    d = b[0] if stores.warps_store else _tensor_map(p.d.tensor, stores.box(p))
     whole = cast(TensorMap, a[0]) if p.a.parts else b[0]
     later = (whole._replace(tensor=str(x.tensor), offset=x.offset) for x, _ in p.later_parts)
-    arguments = *a, *b, *later, d, p.argument, _order(c, p), schedule.parameters
+    arguments = *a, *b, *up_maps, *later, d, p.argument, _order(c, p), schedule.parameters
     grid = (schedule.clusters * c.cluster,)
     extent = c.tile_n * c.cluster_n if p.has_column_groups else c.tile_m * c.cluster_m
     tiles = c.tiles(as_plain(p, extent)) * c.cluster * c.first_pass_parts(p, target)

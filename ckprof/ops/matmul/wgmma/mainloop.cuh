@@ -1,15 +1,15 @@
 // The main loop of every Hopper GEMM, with an operand policy, a tile scheduler and an epilogue that plug in.
 //
-// One thread feeds a pipeline of STAGES buffers through TMA. Two warpgroups multiply, in one of two
+// One thread feeds a pipeline of STAGES buffers through TMA. WARPGROUPS multiply, in one of two
 // schedules:
 //   cooperative   they split each tile's rows. The largest tiles fit, but the tensor cores idle
-//                 during the epilogue.
-//   PINGPONG      each takes every other tile, and they use the tensor cores in turns, so that
+//                 during much of the epilogue.
+//   PINGPONG      each of two takes every other tile, and they use the tensor cores in turns, so that
 //                 one's epilogue hides behind the other's main loop.
 // Under PDL it starts while the kernel before it ends, and waits for that once it has set itself up.
 //
 // operands.cuh and schedulers.cuh say what the first two have. An epilogue belongs to one warp, and has:
-//   Buffers        its shared memory
+//   Buffers        the shared memory of all warps' epilogues
 //   Prefetched     what it asks for before a tile's main loop, so that it has arrived by the end
 //   finish_tile    takes the accumulators
 //   store_next     may go on with the last tile, once a step
@@ -18,7 +18,7 @@
 #include "schedulers.cuh"
 
 // Large tiles take their registers from a whole warpgroup of producers. Small ones start sooner without.
-constexpr bool MOVES_REGISTERS = THREADS == 384;
+constexpr bool MOVES_REGISTERS = THREADS % 128 == 0;
 constexpr int PRODUCER = MOVES_REGISTERS ? 0 : 8, FIRST_CONSUMER = MOVES_REGISTERS ? 4 : 0;  // warps
 
 constexpr bool IS_GROUPED = Rows::END_ANYWHERE || Rows::COLUMNS_END_ANYWHERE;
@@ -40,6 +40,11 @@ constexpr bool TAKES_TURNS = PINGPONG || (is_fp8<Input> && A::STEPS_IN_128 > 1);
 DEVICE void await_turn(int warp) { if (TAKES_TURNS) named_barrier_sync(1 + warp / 4, 256); }
 DEVICE void pass_turn(int warp) { if (TAKES_TURNS) named_barrier_arrive(2 - warp / 4, 256); }
 
+// A cooperative warpgroup holds back its last LAG steps until the one before it has issued all of its own. That one ends
+// sooner, and stores while this one sums. It pays only where one warpgroup can fill the tensor cores, and none may pass over a tile.
+constexpr bool MAY_LAG = !PINGPONG && !A::USES_REGISTERS && TILE_N >= 128 && !IS_GROUPED;
+constexpr int LAG = !MAY_LAG ? 0 : STAGES < 4 ? STAGES - 1 : 3;
+
 // A stage as one warp sees it, once its operands have landed.
 struct Stage {
   int index;
@@ -48,7 +53,7 @@ struct Stage {
 
   DEVICE void open(const Pipeline& pipeline, PipelineState& state, int warp) {
     index = state.stage;
-    const int first_row = PINGPONG ? 0 : warp / 4 * (A::BYTES / 2);
+    const int first_row = PINGPONG ? 0 : warp / 4 * A::GROUP_BYTES;
     const u8* rows = pipeline.stages[index] + first_row;
     const u32 base = address_of(pipeline.stages), ahead = index * (sizeof *pipeline.stages / 16);
     a = A::descriptor(base + first_row) + ahead;
@@ -73,10 +78,14 @@ DEVICE void sum_in_place(Accumulators& acc, const Pipeline& pipeline, PipelineSt
   // tile's step is hardly longer than the loop's own instructions.
   constexpr int UNROLL = A::PARTS == 1 && (A::USES_REGISTERS || TILE_N < 64) ? 2 : 1;
   constexpr int IN_PART = A::SLICES * SLABS / A::PARTS;
+  // With fewer steps, a warpgroup could end its next tile before the other had come to this one's barrier.
+  const bool lags = LAG && steps > STAGES;
+  const u32 held_back = lags && warp >= 4 ? steps - LAG : steps;
   await_turn(warp);
   int previous = 0;
 #pragma unroll UNROLL
   for (u32 step = 0; step < steps; ++step) {
+    if (LAG && step == held_back) named_barrier_sync(warp / 4, 256);
     Stage stage;
     stage.open(pipeline, state, warp);
 #pragma unroll
@@ -96,6 +105,7 @@ DEVICE void sum_in_place(Accumulators& acc, const Pipeline& pipeline, PipelineSt
     epilogue.store_next();
   }
   pass_turn(warp);
+  if (lags && warp / 4 < WARPGROUPS - 1) named_barrier_arrive(1 + warp / 4, 256);
   wgmma_wait<0>();
   pipeline.release(previous);
 #pragma unroll
@@ -220,7 +230,7 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
                         const Sources& from, const TensorMap& d) {
   struct Shared {
     StageBuffers stages;
-    typename Epilogue::Buffers buffers[8];  // by multiplying warp
+    typename Epilogue::Buffers buffers;
     Barriers barriers;
     A::SideData side_data[STAGES];  // the launch has room for it only where there is any
   };
@@ -230,15 +240,16 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
   const Scheduler scheduler = {schedule};
   // The shuffle tells the compiler that the value is the same across the warp.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), consumer = warp - FIRST_CONSUMER;
-  const bool is_consumer = u32(consumer) < 8;
+  const bool is_consumer = u32(consumer) < 4 * WARPGROUPS;
   constexpr bool NEEDS_ALL = SLABS * TILE_N > 256;
-  constexpr bool FETCHES_SIMPLY = Scheduler::ONLY_WHOLE_TILES && WEIGHTS == 1 && !IN_PARTS && !IS_GROUPED && !A::SIDE_LANES;
-  constexpr int PRODUCER_REGISTERS = FETCHES_SIMPLY || NEEDS_ALL ? 24 : 40;
+  constexpr bool FETCHES_SIMPLY = Scheduler::ONLY_WHOLE_TILES && !HAS_UP && !IN_PARTS && !IS_GROUPED && !A::SIDE_LANES;
+  constexpr int PRODUCER_REGISTERS = WARPGROUPS == 3 ? 32 : FETCHES_SIMPLY || NEEDS_ALL ? 24 : 40;
+  constexpr int CONSUMER_REGISTERS = (512 - PRODUCER_REGISTERS) / WARPGROUPS / 8 * 8;
 
   if (warp == PRODUCER && elect_one()) {
     A::prefetch(from.a);
 #pragma unroll
-    for (int i = 0; i < WEIGHTS; ++i) B::prefetch(from.b[i].whole);
+    for (int i = 0; i < 1 + HAS_UP; ++i) B::prefetch(from.b[i].whole);
     if constexpr (IN_PARTS) {
       tma_prefetch(from.second);
       tma_prefetch(from.third);
@@ -249,7 +260,7 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
   }
   __syncwarp();
   if constexpr (CLUSTER > 1) cluster_arrive();
-  if (is_consumer) warm_l2(p, order, scheduler, consumer * 32 + threadIdx.x % 32);
+  if (u32(consumer) < 8) warm_l2(p, order, scheduler, consumer * 32 + threadIdx.x % 32);
   if constexpr (CLUSTER > 1) cluster_wait();
   else __syncthreads();
   pdl_wait();
@@ -269,9 +280,9 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
       produce<OperandFetcher>(p, order, scheduler, pipeline, from);
     }
   } else {
-    if constexpr (MOVES_REGISTERS) grow_registers<252 - PRODUCER_REGISTERS / 2>();
+    if constexpr (MOVES_REGISTERS) grow_registers<CONSUMER_REGISTERS>();
     if (!WARPS_STORE && consumer == 0 && elect_one()) tma_prefetch(d);
-    Epilogue epilogue(p, d, shared.buffers[consumer]);
+    Epilogue epilogue(p, d, shared.buffers, consumer);
     consume(p, order, scheduler, pipeline, epilogue, consumer);
   }
 }

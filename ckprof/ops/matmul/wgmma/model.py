@@ -26,7 +26,7 @@ _POWER_OF_SLAB = 0.0099
 _POWER_OF_LOADS = 880e3
 _POWER_OF_L2 = 900e3
 _STORE = 42e3
-_FLIPPED_STORE = 1.3  # times as long
+_FLIPPED_STORE = 1.3  # times as long, where a split k has each warp store by itself
 _ACTIVATION = 1.4
 _GATHER = 0.3
 _GATHER_RATE = 35e3
@@ -68,7 +68,7 @@ def microseconds(c: Config, p: Matmul, target: Target) -> float:
         busy += last_steps * slowest(alone, last_wave * from_l2)
 
     store = p.out_dtype.nbytes(c.tile_m * c.tile_n) / _STORE
-    store *= _FLIPPED_STORE if p.d.transposed else 1
+    store *= _FLIPPED_STORE if p.d.transposed and (c.stream_k or c.split_k > 1) else 1
     store *= 1 if p.epilogue == "PLAIN" else _ACTIVATION
     busy += later_waves * (max(0, store - steps * alone) if c.is_pingpong else store)
     energy = _POWER * multiply + _POWER_OF_SLAB * c.tile_m / 64

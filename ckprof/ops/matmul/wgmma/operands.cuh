@@ -2,6 +2,7 @@
 //
 //   Source              the kernel's parameter that says where a is
 //   BYTES, SLICES       what it takes of a stage, and the number of wgmmas along a stage's k
+//   GROUP_BYTES         how far one warpgroup's rows lie from the next one's
 //   LINES, PARTS        a stage's depth in lines of b; and the groups in which its wgmmas are issued
 //   STEPS_IN_128        the stages that hold 128 terms of 8-bit elements
 //   USES_REGISTERS      whether a wgmma in flight goes on reading registers beside its accumulators
@@ -36,10 +37,10 @@ struct NoSideData {
 
 template <> struct Operand<Dense> : TmaTile<TILE_M, A_K_MAJOR, CLUSTER_N, Rows::END_ANYWHERE>, NoSideData {
   using Source = TensorMap;
-  static constexpr int SLICES = 4, LINES = 1, PARTS = 1, STEPS_IN_128 = 1;
+  static constexpr int GROUP_BYTES = GROUP_ROWS * LINE, SLICES = 4, LINES = 1, PARTS = 1, STEPS_IN_128 = 1;
   static constexpr bool USES_REGISTERS = false;
 
-  DEVICE Operand(const TensorMap& whole, const TensorMap& edge, int batch, int first, int size)
+  DEVICE Operand(const TensorMap& whole, const TensorMap& edge, Maps, int batch, int first, int size)
       : TmaTile(whole, edge, multicast_of_a(), batch, first, size) {}
 
   struct Fragment {
@@ -51,16 +52,49 @@ template <> struct Operand<Dense> : TmaTile<TILE_M, A_K_MAJOR, CLUSTER_N, Rows::
   };
 };
 
+#if HAS_UP && STACKED == 2
+// A stage has the gate's rows, and then the same rows of the up weight. A warpgroup takes a slab of each.
+template <> struct Operand<Stacked> : NoSideData {
+  using Half = TmaTile<TILE_M / 2, A_K_MAJOR, CLUSTER_N>;
+  using Source = TensorMap;
+  static constexpr int BYTES = 2 * Half::BYTES, GROUP_BYTES = 64 * LINE, SLICES = 4, LINES = 1, PARTS = 1, STEPS_IN_128 = 1;
+  static constexpr bool USES_REGISTERS = false;
+
+  const Half gate, up;
+
+  DEVICE Operand(const TensorMap& whole, const TensorMap& edge, Maps of_up, int batch, int first, int size)
+      : gate(whole, edge, multicast_of_a(), batch, first / 2, size / 2), up(of_up.whole, of_up.edge, multicast_of_a(), batch, first / 2, size / 2) {}
+
+  DEVICE static void prefetch(const TensorMap& map) { Half::prefetch(map); }
+  DEVICE static void warm(const Stacked::Stored& from, int batch, int first, int size, u32 step, int k, int line) {
+    Half::warm(from, batch, first / 2, size / 2, step, k, line);
+  }
+  DEVICE static u64 descriptor(u32 tile) { return Half::descriptor(tile); }
+
+  DEVICE int bytes() const { return 2 * gate.bytes(); }
+  DEVICE void fetch(u32 to, u32 step, u32 full) const {
+    gate.fetch(to, step, full);
+    up.fetch(to + Half::BYTES, step, full);
+  }
+
+  struct Fragment : Operand<Dense>::Fragment {
+    DEVICE void multiply(SlabAccumulators& acc, u64 a, u64 b, int slab, int slice, bool accumulate) const {
+      Operand<Dense>::Fragment::multiply(acc, a + slab * Half::BYTES / 16, b, 0, slice, accumulate);
+    }
+  };
+};
+#endif
+
 // One tile of an operand that arrives as whole slabs.
 template <class Kind> struct SlabTile : NoSideData {
   using Source = Slabs<Kind>;
-  static constexpr int BYTES = TILE_M / 64 * sizeof(Kind);
+  static constexpr int BYTES = TILE_M / 64 * sizeof(Kind), GROUP_BYTES = BYTES / TILE_GROUPS;
 
   const Source& from;
   const Multicast multicast;
   const int batch, first;
 
-  DEVICE SlabTile(const Source& from, const TensorMap&, int batch, int first, int)
+  DEVICE SlabTile(const Source& from, const TensorMap&, Maps, int batch, int first, int)
       : from(from), multicast(multicast_of_a()), batch(batch), first(first) {}
 
   DEVICE static void prefetch(const Source&) {}

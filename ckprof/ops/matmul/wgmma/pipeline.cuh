@@ -26,11 +26,11 @@ struct Pipeline {
   }
 };
 
-// The kernel's parameters that say where the operands are. A dense one has two maps, as TmaTile explains.
+// The kernel's parameters that say where the operands are.
 struct Sources {
   const A::Source& a;
   const TensorMap& a_edge;
-  struct { const TensorMap &whole, &edge; } b[2];
+  Maps b[2];                        // the second is a gated GEMM's up weight, even where that has been flipped into a
   const TensorMap &second, &third;  // parts of an operand
 
   template <bool IS_IN_PARTS, class Source> DEVICE const Source& at(const Matmul& p, int start, const Source& first) const {
@@ -45,7 +45,7 @@ struct OperandFetcher {
   const B b[2];  // the first WEIGHTS of them count
 
   DEVICE OperandFetcher(const Matmul& p, Origin tile, const Sources& from)
-      : a(from.at<A_IN_PARTS>(p, tile.row, from.a), from.a_edge, p.a.batch_stride ? tile.batch : 0, tile.row, Rows::end(tile, p.m)),
+      : a(from.at<A_IN_PARTS>(p, tile.row, from.a), from.a_edge, from.b[1], p.a.batch_stride ? tile.batch : 0, tile.row, Rows::end(tile, p.m)),
         b{weight(p, tile, from, 0), weight(p, tile, from, 1)} {}
 
   DEVICE static B weight(const Matmul& p, Origin tile, const Sources& from, int i) {

@@ -7,9 +7,14 @@ from typing import Any
 from ckprof.ops.matmul.wgmma.config import CLUSTERS, LINE
 from ckprof.ops.matmul.wgmma.instance import Wgmma
 
-_HEIGHTS = (("cooperative", 128), ("cooperative", 256), *(("pingpong", m) for m in (64, 128, 192)))
 _WIDTHS = range(16, 257, 8)
-_STAGE_ROOM = 223 * 1024 - 8  # bytes beside the least that the epilogue needs
+_HEIGHTS = (
+    *(("cooperative", height, _WIDTHS) for height in (128, 256)),
+    *(("pingpong", height, _WIDTHS) for height in (64, 128, 192)),
+    ("cooperative", 192, range(64, 257, 8)),
+)
+_SHARED_BYTES = 227 * 1024 - 8
+_LEAST_STORE_BYTES = 32  # for each row of the epilogue's buffers
 _WAYS: tuple[dict[str, Any], ...] = (
     *({"cluster_m": m, "cluster_n": n} for m, n in CLUSTERS),
     *({"cluster_m": m, "cluster_n": n, "stream_k": True} for m, n in CLUSTERS[:3]),
@@ -20,9 +25,12 @@ _WAYS: tuple[dict[str, Any], ...] = (
 
 def _instances() -> Iterator[Wgmma]:
     """Of instances that differ in their stages alone, the deepest comes first."""
-    for schedule, height in _HEIGHTS:
-        for width in _WIDTHS:
-            most = min(32, _STAGE_ROOM // ((height + width) * LINE + 16))
+    for schedule, height, widths in _HEIGHTS:
+        room = (
+            _SHARED_BYTES - _LEAST_STORE_BYTES * Wgmma(schedule, height, 16, 1, 1, 2).buffered_rows
+        )
+        for width in widths:
+            most = min(32, room // ((height + width) * LINE + 16))
             for way in _WAYS:
                 traits = {"cluster_m": 1, "cluster_n": 1, **way}
                 make = partial(Wgmma, schedule, height, width, **traits)

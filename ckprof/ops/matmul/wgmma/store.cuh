@@ -1,6 +1,7 @@
 // From a warpgroup's accumulators to d, through TMA.
 //
-// Each warp sends its own 16 rows out, a PIECE of columns at a time, so there is no barrier.
+// Each warp sends its own 16 rows out, a PIECE of columns at a time, so there is no barrier. Where d is transposed, those
+// would be lines of only 32 bytes. With STORE_ROWS of 64, a warpgroup therefore shares a buffer, and each warp sends a quarter of its lines.
 // Stored rows of d must start and end on multiples of 16 bytes, except under WARPS_STORE,
 // where the warp itself copies each piece out. So does a warp in whose rows a group ends.
 #pragma once
@@ -21,17 +22,17 @@ constexpr bool STAGES_C = EPILOGUE_CLASS == EpilogueClass::RESIDUAL && !D_TRANSP
 
 // A piece is laid out as d is stored, under TMA's swizzle.
 DEVICE Output* staged(u8* buffer, int row, int column) {
-  constexpr int BYTES = (D_TRANSPOSED ? 16 : PIECE) * sizeof(Output);
+  constexpr int BYTES = (D_TRANSPOSED ? STORE_ROWS : PIECE) * sizeof(Output);
   const int line = D_TRANSPOSED ? column : row, byte = (D_TRANSPOSED ? row : column) * sizeof(Output);
   return reinterpret_cast<Output*>(buffer + line * BYTES + (byte ^ line / (128 / BYTES) % (BYTES / 16) * 16));
 }
 
-DEVICE void stage_outputs(u8* buffer, const Packed<Output, OUTPUTS>& outputs) {
+DEVICE void stage_outputs(u8* buffer, int first_row, const Packed<Output, OUTPUTS>& outputs) {
   const int lane = threadIdx.x % 32;
   if constexpr (sizeof(Output) == 2) {
 #pragma unroll
     for (int j = 0; j < PIECE / 16; ++j) {
-      const int row = D_TRANSPOSED ? lane / 8 % 2 * 8 : lane % 16;
+      const int row = D_TRANSPOSED ? first_row + lane / 8 % 2 * 8 : lane % 16;
       const int column = j * 16 + lane / 16 * 8 + (D_TRANSPOSED ? lane % 8 : 0);
       store_matrices<D_TRANSPOSED>(address_of(staged(buffer, row, column)), outputs.words + 4 * j);
     }
@@ -129,7 +130,9 @@ struct LaneFactors {
 // One warp's outputs on their way out.
 template <bool DEFERS> struct StoreEpilogue {
   static constexpr int AT_ONCE = DEFERS && MAY_DEFER && STORE_BUFFERS < PIECES ? STORE_BUFFERS : PIECES;
-  using Buffers = u8[STORE_BUFFERS][16 * PIECE * sizeof(Output)];
+  static constexpr int STORE_WARPS = STORE_ROWS / 16;  // that share a buffer
+  using OwnBuffers = u8[STORE_BUFFERS][STORE_ROWS * PIECE * sizeof(Output)];
+  using Buffers = OwnBuffers[4 * WARPGROUPS / STORE_WARPS];
   struct Prefetched {
     LaneBias bias;
     LaneFactors factors;
@@ -146,12 +149,13 @@ template <bool DEFERS> struct StoreEpilogue {
 
   const Matmul& p;
   const TensorMap& d;
-  Buffers& buffers;
+  OwnBuffers& buffers;
+  const u32 warp;
   Packed<Output, OUTPUTS> held[PIECES];
   Origin corner;
   int stored = PIECES, buffer = 0;
 
-  DEVICE StoreEpilogue(const Matmul& p, const TensorMap& d, Buffers& buffers) : p(p), d(d), buffers(buffers) {}
+  DEVICE StoreEpilogue(const Matmul& p, const TensorMap& d, Buffers& all, u32 warp) : p(p), d(d), buffers(all[warp / STORE_WARPS]), warp(warp) {}
 
   // The last two pieces of a slab may overlap.
   DEVICE static int first_column(int piece) { return min(piece / D_SLABS * PIECE, WIDTH - PIECE); }
@@ -211,26 +215,32 @@ template <bool DEFERS> struct StoreEpilogue {
     while (stored < PIECES) store_next();
   }
 
-  DEVICE static void await_buffer() {
+  DEVICE void meet() const {
+    if constexpr (STORE_WARPS > 1) named_barrier_sync(1 + WARPGROUPS + warp / 4, 128);
+    else __syncwarp();
+  }
+
+  DEVICE void await_buffer() const {
     tma_store_wait<STORE_BUFFERS - 1>();
-    __syncwarp();
+    meet();
   }
 
   DEVICE void store_piece(int piece) {
     const Origin at = corner_of(piece);
     // No branch here: one would keep the next piece's arithmetic from starting, at 4% of a short sum.
     await_buffer();
-    stage_outputs(buffers[buffer], held[piece]);
+    const int share = warp % STORE_WARPS;
+    stage_outputs(buffers[buffer], 16 * share, held[piece]);
     async_proxy_fence();
-    __syncwarp();
-    const int3 box = {D_TRANSPOSED ? at.row : at.column, D_TRANSPOSED ? at.column : at.row, at.batch};
+    meet();
+    const int3 box = {D_TRANSPOSED ? at.row - 16 * share : at.column, D_TRANSPOSED ? at.column + share * (PIECE / 4) : at.row, at.batch};
     if constexpr (WARPS_STORE) {
       copy_out<1>(p, buffers[buffer], at);
     } else if ((Rows::END_ANYWHERE && at.row + 16 > at.end) || (Rows::COLUMNS_END_ANYWHERE && at.column + PIECE > at.end)) {
       copy_out<16 / sizeof(Output)>(p, buffers[buffer], at);
       tma_store_wait<0>();  // the wait above counts stores, and this was none
     } else {
-      tma_store(d, box, address_of(buffers[buffer]));
+      tma_store(d, box, address_of(buffers[buffer]) + share * 16 * PIECE * sizeof(Output));
     }
     buffer = (buffer + 1) % STORE_BUFFERS;
   }

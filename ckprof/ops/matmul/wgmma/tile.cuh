@@ -3,11 +3,12 @@
 #include "../description.cuh"
 #include "ptx/hopper.cuh"
 
-constexpr int CLUSTER = CLUSTER_M * CLUSTER_N;              // blocks that share their operands
-constexpr int TILE_WARPS = PINGPONG ? 4 : 8;                // that multiply one tile
-constexpr int GROUP_ROWS = PINGPONG ? TILE_M : TILE_M / 2;  // of a tile, for one warpgroup
-constexpr int SLABS = GROUP_ROWS / 64;                      // one wgmma is 64 rows high
-constexpr int WIDTH = TILE_N / WEIGHTS;                     // in d
+constexpr int CLUSTER = CLUSTER_M * CLUSTER_N;           // blocks that share their operands
+constexpr int TILE_GROUPS = PINGPONG ? 1 : WARPGROUPS;   // that multiply one tile
+constexpr int TILE_WARPS = 4 * TILE_GROUPS;
+constexpr int GROUP_ROWS = TILE_M / TILE_GROUPS;         // of a tile, for one warpgroup
+constexpr int SLABS = GROUP_ROWS / 64;                   // one wgmma is 64 rows high
+constexpr int WIDTH = TILE_N / WEIGHTS;                  // in d
 
 // Sums 4j..4j+3 of a slab are two adjacent columns of the j-th eight, in rows lane / 4 and 8 below.
 using Accumulators = Accumulator[SLABS][TILE_N / 2];

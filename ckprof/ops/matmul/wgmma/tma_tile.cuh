@@ -17,6 +17,9 @@ struct Multicast {
 DEVICE Multicast multicast_of_a() { return {rank_n(), u16(((1 << CLUSTER) - 1) / ((1 << CLUSTER_M) - 1) << rank_m())}; }
 DEVICE Multicast multicast_of_b() { return {rank_m(), u16(((1 << CLUSTER_M) - 1) << rank_n() * CLUSTER_M)}; }
 
+// A dense matrix has two tensor maps, as TmaTile explains.
+struct Maps { const TensorMap &whole, &edge; };
+
 // The tile is EXTENT long along m or n, and BLOCKS blocks fetch it in equal shares. It is made of
 // panels one LINE wide: a single one if it is k-major, and else one for every 64 of EXTENT.
 //

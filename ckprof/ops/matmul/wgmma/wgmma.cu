@@ -14,7 +14,7 @@
 extern "C" __global__ void IN_CLUSTERS __launch_bounds__(THREADS, RESIDENT)
 gemm_wgmma(const __grid_constant__ A::Source a, const __grid_constant__ TensorMap a_edge,
            const __grid_constant__ TensorMap b, const __grid_constant__ TensorMap b_edge,
-#if WEIGHTS == 2
+#if HAS_UP
            const __grid_constant__ TensorMap up, const __grid_constant__ TensorMap up_edge,
 #endif
 #if IN_PARTS
@@ -22,7 +22,7 @@ gemm_wgmma(const __grid_constant__ A::Source a, const __grid_constant__ TensorMa
 #endif
            const __grid_constant__ TensorMap d, const Matmul p, const ClusterOrder order,
            const SCHEDULER::Parameters schedule) {
-#if WEIGHTS == 1
+#if !HAS_UP
   const TensorMap &up = b, &up_edge = b_edge;
 #endif
 #if !IN_PARTS
