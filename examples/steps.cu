@@ -1,4 +1,4 @@
-// y = x transposed, over 10, in the four steps of docs/explain.md. A block has 32x8 threads.
+// y = x transposed, over 10, in the four steps of docs/tutorial.md. A block has 32x8 threads.
 __global__ void transpose(float* y, const float* x, int n) {
   const int left = blockIdx.x * 32, top = blockIdx.y * 32, lane = threadIdx.x;
 #if STEP <= 2

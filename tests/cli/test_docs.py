@@ -46,7 +46,8 @@ def checkout(tmp_path, monkeypatch):
     """The files that the pages speak of."""
     for name in "configs", "examples", "results":
         (tmp_path / name).symlink_to(ROOT / name)
-    shutil.copy(ROOT / "examples" / "axpy.cu", tmp_path)
+    for name in "axpy.cu", "steps.cu":
+        shutil.copy(ROOT / "examples" / name, tmp_path)
     shutil.copy(ROOT / "tests" / "data" / "tunableop_untuned0.csv", tmp_path)
     for name in "main.jsonl", "branch.jsonl":
         shutil.copy(ROOT / "results" / "h100" / "headline.jsonl", tmp_path / name)
@@ -123,8 +124,9 @@ def test_the_workflow_compares_each_night_with_the_last(checkout):
         Path("nightly.jsonl").unlink()  # as a fresh checkout does
 
 
-def test_a_snippet_that_quotes_a_file_is_current():
-    assert any(block in (ROOT / "examples" / "axpy.py").read_text() for block in blocks("python"))
+@pytest.mark.parametrize("name", ["axpy.py", "steps.py"])
+def test_a_snippet_that_quotes_a_file_is_current(name):
+    assert any(block in (ROOT / "examples" / name).read_text() for block in blocks("python"))
 
 
 def test_the_example_sweep_is_valid(sweep):
