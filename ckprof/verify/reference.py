@@ -121,9 +121,11 @@ class Reference:
         executable = backend.bind(recipe.plan, read + floats)
         executable.whole({**inputs, **{k: each.ptr for k, each in written.items()}}, backend.stream)
         for expected in itertools.chain(*self._pool.map(_evaluate, recipe.spot_checks)):
-            # The order of a float64 sum moves it by a sliver of the error that a kernel may have.
-            slack = expected.errors[STANDARD] * 2.0**-10 + DType.FP32.smallest_subnormal
             for name, hosts in {recipe.VALUES: expected.values, **expected.errors}.items():
+                # The order of a float64 sum moves it by a sliver of the error that a kernel may
+                # have. A baseline's wider bound is held to the same sliver of itself.
+                allowed = expected.errors.get(name, expected.errors[STANDARD])
+                slack = allowed * 2.0**-10 + DType.FP32.smallest_subnormal
                 found = np.empty(hosts.shape, np.float32)
                 backend.download(written[name].ptr + 4 * expected.first, found)
                 if not np.allclose(found, hosts, rtol=2.0**-23, atol=slack, equal_nan=True):

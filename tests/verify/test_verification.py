@@ -166,7 +166,7 @@ def with_gpu_reference(monkeypatch):
         {"dtype": "e4m3", "scale": "block", "layout": "NT", "n": 1200, "k": 272},
         {"beta": 0.5, "ldc": 80, "activation": "gelu-erf", "batch_count": 2},
         {"layout": "NT", "n": 192, "parts": (128, 64), "bias": True, "activation": "gelu-quick"},
-        {"op": "gemm-gated", "instance": ["simt_64x64x16_t4x8"]},
+        {"op": "gemm-gated", "n": 1100, "k": 1030, "m": 6, "instance": ["simt_64x64x16_t4x8"]},
         {"op": "grouped-gemm", "groups": 3, "gated": True, "instance": ["simt_64x64x16_t4x8"]},
         {"op": "grouped-gemm", "groups": 9, "m": 300, "routing": "skewed"},
         {"op": "grouped-gemm", "groups": 3, "dtype": "e4m3", "scale": "block", "n": 140, "k": 272},
