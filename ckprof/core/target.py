@@ -87,7 +87,7 @@ class Target:
             name=arch,
             arch=arch,
             multiprocessors=count,
-            peak_gbps=model.gbps,
+            peak_gbps=float(model.gbps),
             peak_tflops=round(count * model.tensor_flops * (ghz or model.ghz) / 1e3, 1),
             peak_fp32_tflops=round(count * model.fp32_flops * (ghz or model.ghz) / 1e3, 1),
             resident_warps=model.resident_warps,

@@ -57,6 +57,7 @@ def test_every_op_has_instances_that_fit(gpu):
 def test_peaks_are_near_the_data_sheets(name, reported, tflops, gbps):
     target = Target.of_gpu(gpu_named(name), **reported)
     assert (target.peak_tflops, target.peak_gbps) == pytest.approx((tflops, gbps), 0.1)
+    assert Target.recorded(vars(target)) == target
 
 
 def test_an_unknown_gpu_has_no_share_of_its_peak():
