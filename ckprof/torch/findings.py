@@ -50,6 +50,7 @@ class OfGraph:
     def add(self, found: Found, decisions: Sequence[Decision]) -> None:
         self.kinds.update(found.kinds.values())
         reasons = dict(found.unfit)
+        inputs = {anchor: anchor.all_input_nodes[:2] for anchor in found.kinds}
         for each in decisions:
             if not each.why_left:
                 self.replaced.update(found.kinds[anchor] for anchor in each.match.anchors)
@@ -57,8 +58,10 @@ class OfGraph:
                 self.tuned[_Tuned(each.layer, each.choice, each.why_left)] += 1
             elif each.why_left:
                 reasons |= dict.fromkeys(each.match.anchors, each.why_left)
+                if each.match.op == "layernorm":  # whose anchor takes only the variance
+                    inputs[each.match.anchors[0]] = each.match.sources[:1]
         for anchor, reason in reasons.items():
-            given = map(value_of, anchor.all_input_nodes[:2])
+            given = map(value_of, inputs[anchor])
             shapes = ("x".join(map(str, x.shape)) for x in given if torch.is_tensor(x))
             self.untuned[f"{found.kinds[anchor]} of {' and '.join(shapes)}", reason] += 1
 
