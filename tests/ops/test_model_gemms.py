@@ -135,6 +135,18 @@ def test_scaled_products(profile, flags, more):
     assert_all_pass(profile("gemm", **sizes | flags, instance=SCALED + more), 3 + len(more))
 
 
+@pytest.mark.parametrize(
+    ("op", "flags"),
+    [
+        ("gemm", {"dtype": "int8", "layout": "NT"}),
+        ("grouped-gemm", {"groups": 5, "routing": "skewed", "dtype": "e4m3", "scale": "block"}),
+    ],
+)
+def test_three_warpgroups_take_other_formats(profile, op, flags):
+    record = profile(op, m=420, n=144, k=400, instance="wgmma_192x64_coop_c1x2_s4", **flags)
+    assert_all_pass(record, 1)
+
+
 def test_scales_worked_by_hand(each):
     inputs = {"a": np.ones((1, 192)), "b": np.ones((144, 192)), "scale_a": [[1.0], [4]]}
     inputs["scale_b"] = [[1, 0.5], [2, 8]]

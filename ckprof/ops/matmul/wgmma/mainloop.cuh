@@ -260,7 +260,7 @@ DEVICE void run_matmul(const Matmul& p, const ClusterOrder& order, const typenam
   }
   __syncwarp();
   if constexpr (CLUSTER > 1) cluster_arrive();
-  if (u32(consumer) < 8) warm_l2(p, order, scheduler, consumer * 32 + threadIdx.x % 32);
+  if (u32(consumer) < 8) warm_l2(p, order, scheduler, consumer * 32 + threadIdx.x % 32);  // which takes 256 threads
   if constexpr (CLUSTER > 1) cluster_wait();
   else __syncthreads();
   pdl_wait();

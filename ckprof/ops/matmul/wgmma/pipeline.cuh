@@ -30,7 +30,7 @@ struct Pipeline {
 struct Sources {
   const A::Source& a;
   const TensorMap& a_edge;
-  Maps b[2];                        // the second is a gated GEMM's up weight, even where that has been flipped into a
+  Maps b[2];  // the second is a gated GEMM's up weight, even where that has been flipped into a
   const TensorMap &second, &third;  // parts of an operand
 
   template <bool IS_IN_PARTS, class Source> DEVICE const Source& at(const Matmul& p, int start, const Source& first) const {
