@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from ckprof.core.record import Finding, Record, Result
 from ckprof.reports.terminal import Column, Terminal, figure, print_table
@@ -24,6 +25,8 @@ def print_explanation(out: Terminal, record: Record) -> None:
         reduced = f"; the emulator counted at the reduced shape {shape}" if shape else ""
         sources = f"evidence: {result.metrics.get('evidence')}{reduced}"
         out.paragraph(sources if result.findings else f"no findings; {sources}", indent="  ")
+        if len(results) == 1 and not result.findings and (gap := _unexplained(result)):
+            out.paragraph(gap, indent="  ")
     if len(results) == 2:
         out.line()
         _print_differences(out, *results)
@@ -39,6 +42,17 @@ def verdict(result: Result) -> str:
         return f"{text}: it takes {figure(result.time_us)} us, {ratio}"
     state = "timed" if result.is_ok else "tested"
     return f"{text}, by an estimate: it was not {state}, and the peaks allow {figure(least)} us"
+
+
+def _unexplained(result: Result) -> str | None:
+    """Says so where no finding accounts for a time that is far from its bound."""
+    least = _least(result)
+    if not (least and result.time_us and result.time_us >= _CLEARLY_MORE * least):
+        return None
+    return (
+        f"No finding accounts for {figure(result.time_us - least)} us of its time. --against an "
+        "instance that differs in one parameter shows what that parameter costs."
+    )
 
 
 def heading(finding: Finding) -> str:
@@ -96,7 +110,8 @@ def _savings(result: Result, rival: Result) -> Iterator[str]:
 
 
 def _cells(result: Result) -> dict[str, str]:
-    values = {name: getattr(result, name) for name in _FIELDS} | dict(result.metrics)
+    values: dict[str, Any] = {name: str(value) for name, value in result.params.items()}
+    values |= {name: getattr(result, name) for name in _FIELDS} | dict(result.metrics)
     cells = {}
     for name, value in values.items():
         if value is not None and name not in _IN_WORDS:

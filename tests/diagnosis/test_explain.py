@@ -32,6 +32,7 @@ def test_findings_are_stored_shown_and_reported(ckprof, tmp_path):
     done = ckprof("explain", STEPS, *QUICK, *line.split(), out, "--csv", table)
     assert "STEP=4 avoids what slows STEP=3: bank-conflicts" in done.out
     assert "fewer shared wavefronts than STEP=3" in done.out and "fewer global" not in done.out
+    assert "STEP 4 3" in " ".join(done.out.split())
     assert "bank-conflicts at steps.cu:21" in done.out and "STEP=4 is bound by memory" in done.out
     assert done.out.partition("STEP=4 is bound")[2] in ckprof("show", out).out
     assert "emulated_wavefronts_loaded" in table.read_text()
@@ -45,6 +46,15 @@ def test_findings_are_stored_shown_and_reported(ckprof, tmp_path):
     pytest.importorskip("matplotlib", reason="needs the report extra")
     assert ckprof("report", out, "-o", page := tmp_path / "page.html").status == 0
     assert "bank-conflicts at steps.cu:21: &lt;script&gt;" in page.read_text()
+
+
+@pytest.mark.parametrize("factor", [1.1, 2])
+def test_a_time_that_no_finding_accounts_for_is_pointed_out(ckprof, tmp_path, factor):
+    (stored,) = ckprof("explain", STEPS, *QUICK, "--instance", "STEP=4", "--json").records
+    (result,) = stored["instances"]
+    result["time_us"] = factor * result["metrics"]["least_us"]
+    (tmp_path / "timed.jsonl").write_text(json.dumps(stored))
+    assert ("No finding accounts" in ckprof("show", tmp_path / "timed.jsonl").out) == (factor == 2)
 
 
 def test_an_unknown_rival_is_refused_and_an_absent_one_is_noted(ckprof):
