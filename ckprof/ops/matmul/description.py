@@ -31,10 +31,7 @@ SCALE_BLOCK = 128  # the side of a block of weights that share a scale
 GPC_BLOCKS = 16  # SMs in a GPC, roughly
 
 # By the mode of scales. Those of blocks belong to the operand, and the others to the epilogue.
-_FORMATS, _EPILOGUE_SCALES = (
-    {"block": "BlockScaled"},
-    {"tensor": "TensorScales", "row": "RowScales"},
-)
+_EPILOGUE_SCALES = {"tensor": "TensorScales", "row": "RowScales"}
 _COMPRESS = Path(__file__).with_name("compress.cu")
 _CUT_GROUPS = Path(__file__).with_name("cut_groups.cu")
 _BANDS, _CUTTERS = "bands", 128
@@ -202,12 +199,21 @@ class Matmul:
         scales_integers = self.out_dtype is DType.INT32 and (self.alpha != 1 or self.scales)
         return "GENERAL" if self.bias or name != "none" or scales_integers else "PLAIN"
 
+    @property
+    def a_format(self) -> str:
+        """Returns the struct of `formats.cuh` that says how a is stored."""
+        if self.a.checkpoint:
+            return "FourBit"
+        if self.a.sparse:
+            return "Sparse"
+        if self.stacked == 2:
+            return "Stacked"
+        return "BlockScaled" if self.scale_mode == "block" else "Dense"
+
     @cached_property
     def constants(self) -> dict[str, object]:
         """Returns all that a kernel knows of the GEMM when it is compiled."""
         name, checkpoint = self.activation.name, self.a.checkpoint
-        a_format = "Sparse" if self.a.sparse else _FORMATS.get(self.scale_mode, "Dense")
-        a_format = "Stacked" if self.stacked == 2 else a_format
         groups = "ColumnGroups" if self.has_column_groups else "Groups"
         groups = f"Uncut{groups}" if self.groups and not self.groups.are_cut else groups
         return (slab.constants(checkpoint) if checkpoint else {}) | {
@@ -215,7 +221,7 @@ class Matmul:
             "output": self.out_dtype.cuda,
             "bias": (self.bias or self.d.tensor).dtype.cuda,
             "gate": (self.gate or self.d).tensor.dtype.cuda,
-            "a_format": "FourBit" if checkpoint else a_format,
+            "a_format": self.a_format,
             "a_k_major": self.a.sparse or not self.a.transposed,
             "b_k_major": self.b.transposed,
             "d_transposed": self.d.transposed,
