@@ -208,6 +208,14 @@ def test_tp_must_leave_whole_groups(layers):
         layers(quantized("awq"), tp=4)
 
 
+def test_experts_in_fp4_are_not_swept_as_fp8(layers):
+    fp4 = {"expert_dtype": "fp4"}
+    for config in fp4, {"quantization_config": DEEPSEEK["quantization_config"] | fp4}:
+        with pytest.raises(UsageError, match=r"fp8 with experts in .fp4.,"):
+            layers(DEEPSEEK | config)
+    assert layers(DEEPSEEK | {"expert_dtype": "fp8"})
+
+
 def test_tp_must_leave_whole_blocks_of_fp8(layers):
     assert layers(DEEPSEEK, tp=16)
     with pytest.raises(UsageError, match=r"the layer \w+ a width of \d+, which is no multiple"):

@@ -60,6 +60,9 @@ def _rules(model: Model | TracedModel, scheme: Config) -> Iterator[_Rule]:
         yield _Rule([HEAD], {})
     block = scheme.values.get("weight_block_size", _BLOCK if model.type == "deepseek_v3" else None)
     if (method, block) == ("fp8", _BLOCK):
+        for config in scheme, model.config:
+            if (experts := config.get(Text("a type"), "expert_dtype")) not in (None, "fp8"):
+                _refuse(f"fp8 with experts in {quoted(experts)}")
         yield _Rule([_EVERY], FP8)
     elif method == MXFP4:
         yield _Rule(["experts" if model.type == "gpt_oss" else _EVERY], {"weights": MXFP4})
