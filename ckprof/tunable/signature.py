@@ -48,6 +48,11 @@ template <class... ckprof_t> struct ckprof_signature {
 };
 template <class ckprof_r, class... ckprof_t>
 __device__ ckprof_signature<ckprof_t...> ckprof_signature_of(ckprof_r (*)(ckprof_t...));
+#ifdef __CUDACC_RTC__  // NVRTC 13.0 has no __builtin_offsetof
+#define ckprof_offset(member) (size_t)__INTADDR__(&((ckprof_s*)0)->member)
+#else
+#define ckprof_offset(member) __builtin_offsetof(ckprof_s, member)
+#endif
 """  # noqa: E501
 
 # It holds of a struct that has no such member, whose layout only its size then vouches for.
@@ -124,7 +129,7 @@ def _member_checks(
         if type(argument) is tuple and not isinstance(value, Members):
             fits, what = _fit(f"ckprof_plain<decltype({access}[0])>", name, argument[0], declared)
             yield f"{member}[0]", fits, f"does not fit its member, as it is {what}"
-        place = f"__builtin_offsetof(ckprof_s, {member}) == {offset}"
+        place = f"ckprof_offset({member}) == {offset}"
         yield member, place, f"lies at byte {offset}, and its member does not; check their order"
         offset += size
 

@@ -272,8 +272,9 @@ def traced(monkeypatch):
     """Traces in this process, which has imported PyTorch already."""
     torch = pytest.importorskip("torch", reason="needs the torch extra")
     pytest.importorskip("transformers", reason="needs transformers")
-    from ckprof.sweep.models.tracer import Tracer
+    from ckprof.sweep.models.tracer import Tracer, fake_tensor_tls
 
+    monkeypatch.setattr(fake_tensor_tls, "allow_non_fake_inputs_override", None)
     yield Tracer().trace
     torch.compiler.reset()
 
@@ -288,6 +289,8 @@ def test_the_known_types_have_the_layers_that_a_trace_finds(traced, family, more
         config = {"model_type": family, "n_embd": 64, "n_head": 4, "n_layer": 1, "vocab_size": 99}
     if family in ("bert", "roberta", "vit", "deepseek_v3"):
         config = {k: v for k, v in config.items() if k != "head_dim"} | {"num_key_value_heads": 4}
+    if family == "gemma2" and pytest.importorskip("transformers").Gemma2Model._supports_sdpa:
+        config["attn_logit_softcapping"] = None  # which such a release drops
     trace, model = traced(config), Model(Config(config), 1)
     # Kernels take no experts that lie k by n, and only widths of 64 join into one launch.
     untraced = {"gpt_oss": "experts", "vit": "head"}.get(family, "none")

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch._subclasses.fake_tensor import fake_tensor_tls
 from transformers.models.auto import modeling_auto
 
 from ckprof.core.errors import UsageError
@@ -32,6 +33,8 @@ _TASKS = "SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ", "MASKED_LM", "CAUSAL_LM", "
 class Tracer:
     def trace(self, values: Mapping[str, Any]) -> Trace:
         warnings.simplefilter("ignore")
+        # Under PyTorch 2.11, a `torch.tensor` on the meta device stays real inside a trace.
+        fake_tensor_tls.allow_non_fake_inputs_override = True
         transformers.logging.set_verbosity(transformers.logging.CRITICAL)
         if values["model_type"] not in transformers.CONFIG_MAPPING:
             version = transformers.__version__
