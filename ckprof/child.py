@@ -118,9 +118,7 @@ class Child:
         """Ends the child with all that it has started, and removes their temporary files."""
         if self.is_open:
             if self._process.returncode is None:
-                self._process.send_signal(signal.SIGSTOP)  # so that it starts nothing more
-                kill_descendants(self._process.pid)
-                self._process.kill()
+                kill_tree(self._process)
             if self._own_group:  # which also reaches the orphans of a child that has died
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, signal.SIGKILL)
@@ -129,7 +127,13 @@ class Child:
             self._connection.close()
 
 
-def kill_descendants(pid: int) -> None:
+def kill_tree(process: subprocess.Popen[bytes]) -> None:
+    process.send_signal(signal.SIGSTOP)  # so that it starts nothing more
+    _kill_descendants(process.pid)
+    process.kill()
+
+
+def _kill_descendants(pid: int) -> None:
     with suppress(psutil.NoSuchProcess):
         for process in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
@@ -150,7 +154,7 @@ def send_to_parent(message: object) -> None:
 
 def _end_without_parent() -> NoReturn:
     try:
-        kill_descendants(os.getpid())
+        _kill_descendants(os.getpid())
         shutil.rmtree(sys.argv[2], ignore_errors=True)
     finally:
         os._exit(1)

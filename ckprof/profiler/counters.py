@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckprof.child import kill_descendants
+from ckprof.child import kill_tree
 from ckprof.core.errors import Unsupported
 from ckprof.core.op import Op
 from ckprof.core.pickling import dumps
@@ -144,8 +144,7 @@ def _output(command: Sequence[str], seconds: float | None) -> str:
             raise Unsupported(f"ncu was still running after {seconds:g} s; see --timeout") from None
         finally:
             if ncu.poll() is None:
-                kill_descendants(ncu.pid)  # or the process that it watches would keep the GPU
-                ncu.kill()
+                kill_tree(ncu)  # or the process that it watches would keep the GPU
     if "ERR_NVGPUCTRPERM" in text + log:
         raise Unsupported(_HOW_TO_BE_ALLOWED)
     if ncu.returncode:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
 from ckprof import compilers
@@ -23,6 +22,7 @@ from ckprof.profiler.events import Event, Job, Progress, Running, Settled
 from ckprof.profiler.figures import compiled_figures, timed_figures
 from ckprof.profiler.harness import Harness, Stage, Timed
 from ckprof.profiler.rounds import race
+from ckprof.profiler.selection import in_turn
 from ckprof.verify.draws import trials
 from ckprof.verify.verdict import Note, Verdict
 
@@ -50,20 +50,19 @@ class Loop:
 
     def enter(self, candidates: Iterable[Candidate]) -> None:
         """Adds candidates, and starts to compile their kernels."""
-        families: dict[object, list[Kernel]] = {}
+        kernels: list[tuple[str | None, Kernel]] = []
         for candidate in candidates:
             candidate.result = self._job.settled.get(candidate.key, candidate.result)
             self._candidates.append(candidate)
             if not candidate.is_ok or self._job.problem.is_empty:
                 self._settle(candidate)
             else:
-                family = candidate.instance and candidate.instance.family
-                families.setdefault(family, []).extend(candidate.plan.kernels)
+                family = candidate.instance.family if candidate.instance else None
+                kernels += ((family, kernel) for kernel in candidate.plan.kernels)
         # Families take turns, since the last one's kernels may take the longest to compile.
-        for kernels in zip_longest(*families.values()):
-            for kernel in filter(None, kernels):
-                if kernel not in self._builds:
-                    self._builds[kernel] = self._build(kernel)
+        for kernel in in_turn(kernels):
+            if kernel not in self._builds:
+                self._builds[kernel] = self._build(kernel)
 
     def run(self, harness: Harness, baselines: Future[list[Candidate]]) -> None:
         self._harness, instances = harness, list(self._candidates)

@@ -35,25 +35,26 @@ def race(groups: Mapping[K, str], burst: Callable[[K], float | None], seed: int)
                 del samples[key]
             else:
                 samples[key].append(seconds)
-        contenders = [key for key in contenders if key in samples]
         if finished == 1:
+            contenders = list(samples)
             continue
-        timings = {key: _summarise(samples[key]) for key in contenders}
         leaders: dict[str, Timing] = {}
-        for key, timing in timings.items():
+        for key, each in samples.items():
+            timing = _summarise(each)
             leaders[groups[key]] = min(timing, leaders.get(groups[key], timing))
-        # Even its best burst has to lose: noise only ever adds time.
+        # Even its best burst has to lose. It comes back if the leader's start was only lucky.
         margin = _CLEAR_AT_ONCE if finished == 2 else _CLEAR_LOSS
         contenders = [
-            key for key in contenders if min(samples[key]) <= margin * leaders[groups[key]].seconds
+            key for key in samples if min(samples[key]) <= margin * leaders[groups[key]].seconds
         ]
-        if finished >= _LEADER_ROUNDS and all(map(_is_quiet, leaders.values())):
+        if all(map(_is_settled, leaders.values())):
             break
     return {key: _summarise(seconds) for key, seconds in samples.items()}
 
 
-def _is_quiet(timing: Timing) -> bool:
-    return timing.noise <= max(_QUIET_SHARE, _QUIET_SECONDS / timing.seconds)
+def _is_settled(timing: Timing) -> bool:
+    is_quiet = timing.noise <= max(_QUIET_SHARE, _QUIET_SECONDS / timing.seconds)
+    return is_quiet and timing.rounds >= _LEADER_ROUNDS
 
 
 def _summarise(seconds: list[float]) -> Timing:

@@ -3,9 +3,9 @@
 import itertools
 import random
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ckprof import ops
 from ckprof.core.errors import InstanceError, UsageError, suggest
@@ -17,6 +17,8 @@ from ckprof.core.settings import Settings
 from ckprof.core.space import MAX_LISTED
 from ckprof.core.target import Target
 from ckprof.core.values import quoted
+
+T = TypeVar("T")
 
 # Instances at most, and each family's best beside them. The emulator has no winner to find.
 _SHORTLIST, _EMULATED_SHORTLIST = (32, 2), (28, 1)
@@ -133,9 +135,14 @@ def _sampled(kept: list[Entry], problem: Problem, settings: Settings) -> list[En
     # Seeded by the problem too, so that a sweep spreads over all the instances.
     supported = [entry for entry in kept if entry.position is not None]
     random.Random(f"{settings.seed} {problem.sample_key}").shuffle(supported)
-    families: dict[str, list[Entry]] = {}
-    for entry in supported:
-        families.setdefault(entry.instance.family, []).append(entry)
-    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*families.values())))
-    sampled = {entry.position for entry in itertools.islice(in_turn, settings.sample)}
+    ordered = in_turn((entry.instance.family, entry) for entry in supported)
+    sampled = {entry.position for entry in ordered[: settings.sample]}
     return [entry for entry in kept if entry.position in sampled or not supported]
+
+
+def in_turn(members: Iterable[tuple[Hashable, T]]) -> list[T]:
+    """Takes pairs of a family and a member, and lets the families take turns."""
+    families: dict[Hashable, list[T]] = {}
+    for family, member in members:
+        families.setdefault(family, []).append(member)
+    return [*filter(None, itertools.chain(*itertools.zip_longest(*families.values())))]

@@ -26,6 +26,12 @@ def test_a_noisy_leader_gets_more_rounds_and_its_median():
     assert race({"a": ""}, lambda _: next(bursts), seed=0)["a"][::2] == (1.1, 21)
 
 
+def test_a_candidate_comes_back_when_the_leader_was_only_lucky():
+    lucky = itertools.chain([0.9] * 3, itertools.repeat(1.1))
+    timings = race({"lucky": "", "steady": ""}, lambda x: next(lucky) if x == "lucky" else 1.0, 0)
+    assert timings["steady"][::2] == (1.0, 9) and timings["lucky"].seconds == 1.1
+
+
 def test_a_candidate_that_fails_in_mid_race_has_no_time():
     bursts = {"steady": itertools.repeat(2.0), "failing": iter([1.0, 1.0, 1.0, None])}
     assert list(race(dict.fromkeys(bursts, ""), lambda key: next(bursts[key]), 0)) == ["steady"]
