@@ -11,6 +11,13 @@ extern "C" __global__ void block(const volatile int* released) {
 // Gives the timed stream something to wait for in another.
 extern "C" __global__ void nothing() {}
 
+// Has one block more than the GPU holds, which goes where block `early` makes room for it.
+extern "C" __global__ void scatter(u64 early) {
+  constexpr u64 SHORT = 4'000, LONG = 12'000;  // nanoseconds
+  const u64 start = nanoseconds();
+  while (nanoseconds() - start < (blockIdx.x == early ? SHORT : LONG)) {}
+}
+
 // Empties the L2 by reading zeros. Writing would leave dirty lines for the burst to pay for.
 extern "C" __global__ void flush(uint4* zeros) {
   uint4* mine = zeros + blockIdx.x * blockDim.x + threadIdx.x;

@@ -1,5 +1,6 @@
 """Times CUDA graphs between two events, while a blocking kernel hides the host's time."""
 
+import random
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,12 +18,14 @@ from ckprof.core.plan import Call, Kernel, KernelLaunch, Plan, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _FLUSH_THREADS = 256
+_SCATTER_WARPS, _STARTS = 32, 16
 
 
 class GraphTimer:
     def __init__(self, backend: Backend, stream: Any, gpu_id: str) -> None:
         self._backend, self._stream, self._gpu_id = backend, stream, gpu_id
         self._start, self._end = runtime.eventCreate(), runtime.eventCreate()
+        self._random = random.Random(0)
         # Taken now, as code that is timed later may patch a library's functions.
         self._record, self._elapsed = runtime.eventRecord, runtime.eventElapsedTime
 
@@ -62,6 +65,7 @@ class GraphTimer:
         self._wait_for_another_stream()
         if flush:
             self._flush()
+        self._random.choice(self._scatterers)()
         block()
         self._record(self._start, self._stream.ptr)
         for queue in work:
@@ -91,6 +95,19 @@ class GraphTimer:
     def _other_stream(self) -> tuple[Any, Call]:
         launch = KernelLaunch(Kernel(_SOURCE, "nothing"), (1,), (1,), ())
         return cupy.cuda.Stream(non_blocking=True), self._backend.bind(Plan((launch,)), ()).whole
+
+    @cached_property
+    def _scatterers(self) -> list[Work]:
+        """Returns launches that each leave the GPU's block scheduler at another place.
+
+        The scheduler fills one group of SMs, a GPC, after another. Where it starts decides which
+        blocks are neighbours, and so the time of some kernels. Launches of a single wave do not
+        move the start, so without these all rounds could be lucky together.
+        """
+        target, threads = self._backend.target, 32 * _SCATTER_WARPS
+        wave = target.multiprocessors * (target.resident_warps // _SCATTER_WARPS)
+        early = (wave * each // _STARTS for each in range(_STARTS))
+        return [self._bind("scatter", wave + 1, threads, block) for block in early]
 
     @cached_property
     def _blocker(self) -> tuple[Any, Work]:
