@@ -164,6 +164,12 @@ class Plan:
         assert len(launches) == len(self.setup)
         return _tensors_in(tuple(launch.arguments for launch in launches))
 
+    @property
+    def setup_alone(self) -> "Plan":
+        """Returns the setup as a plan's steps. That plan's scratch is what the setup fills."""
+        used = self.tensors_of_setup
+        return Plan(self.setup, scratch=tuple(x for x in self.scratch if x.name in used))
+
     def then(self, other: "Plan") -> "Plan":
         """Returns a plan in which each part of the other follows that part of this one."""
         return Plan(

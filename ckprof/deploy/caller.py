@@ -226,8 +226,7 @@ class Caller:
         given = [tensor for tensor in tensors if tensor.name in bound]
         for tensor in given:
             check_layout(Form.of(tensor), reading.layouts[tensor.name], self._device)
-        used = plan.tensors_of_setup
-        scratch = [tensor for tensor in plan.scratch if tensor.name in used]
+        used, scratch = plan.tensors_of_setup, plan.setup_alone.scratch
         if not used or not used <= {tensor.name for tensor in (*given, *scratch)}:
             return None
         filled = {t: framework.allocator(Form.of(t), self._device)() for t in scratch}

@@ -12,7 +12,7 @@ from ckprof.child import Child, ChildLost
 from ckprof.compilers.base import Binary
 from ckprof.compilers.triton.internals import compiler
 from ckprof.compilers.triton.internals.function import Function, TensorStub, pickled, with_tensors
-from ckprof.compilers.triton.internals.interpreter import interpret
+from ckprof.compilers.triton.internals.interpreter import interpret, warm_up
 from ckprof.core.errors import InstanceError, Status
 from ckprof.core.plan import Call, Kernel, KernelLaunch, Plan, Pointer, scratch_bytes
 from ckprof.core.target import Target
@@ -111,6 +111,7 @@ def fitted(plan: Plan, binaries: Mapping[Kernel, Binary], target: Target) -> Pla
 def interpreted(launch: KernelLaunch, tensors: Mapping[str, Tensor]) -> Call:
     """Returns a call that interprets the launch. An access outside the tensors is a crash."""
     assert isinstance(launch, TritonLaunch)
+    warm_up()
 
     def call(addresses: Mapping[str, int], stream: int) -> None:
         def placed(each: TensorStub) -> TensorStub:

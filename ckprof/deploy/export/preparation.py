@@ -41,9 +41,7 @@ class Preparation(NamedTuple):
         first = plans[0] if plans else Plan(())
         if any(found_in(plan.setup) or plan.setup != first.setup for plan in plans):
             return cls()
-        used = first.tensors_of_setup
-        filled = tuple(tensor for tensor in first.scratch if tensor.name in used)
-        return cls(Plan(first.setup, scratch=filled), [x for x in tensors if x.name in used])
+        return cls(first.setup_alone, [x for x in tensors if x.name in first.tensors_of_setup])
 
     @property
     def nbytes(self) -> int:

@@ -49,6 +49,11 @@ def interpret(
             raise Untested(f"Triton's interpreter cannot run it: {error!r}") from None
 
 
+def warm_up() -> None:
+    """Release 3.6 imports PyTorch at its first argument, which must not count as a hang."""
+    _converted(0)
+
+
 def interpret_every_launch() -> None:
     """Makes a process without a GPU interpret all of the user's own Triton launches."""
 
