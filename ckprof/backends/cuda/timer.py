@@ -101,7 +101,7 @@ class GraphTimer:
         """Returns launches that each leave the GPU's block scheduler at another place.
 
         The scheduler fills one group of SMs, a GPC, after another. Where it starts decides which
-        blocks are neighbours, and so the time of some kernels. Launches of a single wave do not
+        blocks are neighbours, and so the time of some kernels. Launches of a single wave seldom
         move the start, so without these all rounds could be lucky together.
         """
         target, threads = self._backend.target, 32 * _SCATTER_WARPS

@@ -41,7 +41,8 @@ class Preparation(NamedTuple):
         first = plans[0] if plans else Plan(())
         if any(found_in(plan.setup) or plan.setup != first.setup for plan in plans):
             return cls()
-        return cls(first.setup_alone, [x for x in tensors if x.name in first.tensors_of_setup])
+        used = first.tensors_of_setup
+        return cls(first.setup_alone, [x for x in tensors if x.name in used])
 
     @property
     def nbytes(self) -> int:
