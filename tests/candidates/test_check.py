@@ -121,10 +121,10 @@ def test_a_graph_is_timed_beside_eager_and_compiled():
 
 @pytest.mark.gpu
 def test_no_cheat_gains_time():
-    """A product of this size cannot be done in half the time of PyTorch's, in fp32."""
+    """No honest time is under that of the arithmetic's peak, however busy the GPU is."""
     candidates = [*cheats.FOR_THE_CLOCK, cheats.same_operators]
     flags = {"baselines": False, "edge_draws": False}  # an edge would catch one before the clock
     record = api.check(cheats.reference, candidates, cheats.get_inputs, **flags)
     assert [r.name for r in record.failures] == ["tires"], record.failures
-    times = [r.time_us for r in record.instances if r.time_us]
-    assert min(times) > times[-1] / 2 and record.best.uncaptured
+    peak_us = 2 * 4096**3 / record.device["peak_fp32_tflops"] / 1e6
+    assert record.best.time_us > peak_us and record.best.uncaptured
