@@ -17,7 +17,8 @@ import torch
 import ckprof
 
 SHAPES = [(384, 768, 768), (384, 1024, 1024), (384, 3072, 768), (16, 4096, 4096), (128, 4096, 4096)]
-SHAPES += [(1024, 1024, 1024), (2048, 2048, 2048), (172, 2048, 8192), (574, 2048, 8192)]
+SHAPES += [(1024, 1024, 1024), (2048, 2048, 2048), (172, 2048, 8192)]
+SHAPES += [(574, 2048, 8192), (512, 512, 32768)]  # whose times depend on where their blocks start
 ROUNDS, LAUNCHES, ROTATED_BYTES = 21, 64, 110_000_000
 SHARE, MICROSECONDS = 0.03, 0.2  # the reported time has to be within either
 
@@ -33,14 +34,22 @@ def captured(calls):
 
 
 def microseconds(graphs):
-    """The median of each, over shuffled rounds."""
+    """Returns the median of each, over shuffled rounds.
+
+    As docs/method.md explains, each round follows a wait for another stream, and starts at a random
+    group of SMs. Here the read that empties the L2 moves that start, by its random count of blocks.
+    """
     samples = {name: [] for name in graphs}
-    flushed = torch.zeros(ROTATED_BYTES // 4, device="cuda")
+    rows = ROTATED_BYTES // 4096
+    flushed, other = torch.zeros(2 * rows, 1024, device="cuda"), torch.cuda.Stream()
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     for _ in range(ROUNDS):
         for name in random.sample(list(graphs), len(graphs)):
             time.sleep(0.002)
-            flushed.sum()
+            with torch.cuda.stream(other):
+                torch.cuda._sleep(1)
+            torch.cuda.current_stream().wait_stream(other)
+            flushed[: random.randrange(rows, 2 * rows)].sum(1)
             torch.cuda._sleep(1_500_000)  # while the host queues the graph
             start.record()
             graphs[name].replay()
