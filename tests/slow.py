@@ -40,7 +40,11 @@ def planted(kind, target):
         "fp64": lambda: described("scale"),
         "divergence": lambda: described("wait"),
         "atomics": lambda: described(
-            "total", arguments=total_of, reference=lambda x: x.sum(keepdims=True), tolerance=0.05
+            "total",
+            problem={"n": 1 << 22},  # a serial sum in fp32 goes wrong once it passes 2^24
+            arguments=total_of,
+            reference=lambda x: x.sum(keepdims=True),
+            tolerance=0.005,
         ),
         "small-grid": lambda: described("strided", grid=lambda FAULT: 8 if FAULT else 8 * count),
         "tail-wave": lambda: described("strided", grid=lambda FAULT: wave + 8 * FAULT),
