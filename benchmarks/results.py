@@ -12,7 +12,7 @@ from pathlib import Path
 import ckprof
 
 FOLDER = Path(__file__).parents[1] / "results" / "h100"
-KEPT = 20  # of a problem's fastest instances, which holds the folder under 6 MB
+KEPT = 16  # of a problem's fastest instances, which holds the folder under 6 MB
 NOTICE = f"this copy keeps the {KEPT} fastest instances that passed, and the best of each family"
 
 

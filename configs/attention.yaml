@@ -48,7 +48,7 @@ cases:
     baseline: null
     lengths: [even, skewed]
     sizes: [{batch: 1, kv_seq: 1024}]
-    require: {gpu: H100 80GB HBM3, time_us: 10}
+    require: {gpu: H100 80GB HBM3, time_us: 9}
   - <<: *decoding
     sizes:
       - {batch: 1, kv_seq: 32768}
