@@ -45,11 +45,11 @@ def gain(record):
     ours = ckprof.autotune(record.op, **record.problem, results=[record])
     theirs, q = planned_flashinfer(p, pages, lengths, counts), normal(p.batch, p.heads, p.head_dim)
     calls = {
-        "ckprof": [lambda q, kv=kv: ours(q, *kv, table, lengths) for kv in caches],
-        "flashinfer": [lambda q, kv=kv: theirs(q, kv) for kv in caches],
+        "ckprof": [partial(ours, q, *kv, table, lengths) for kv in caches],
+        "flashinfer": [partial(theirs, q, kv) for kv in caches],
     }
-    torch.testing.assert_close(*(each[0](q) for each in calls.values()), atol=0.02, rtol=0.02)
-    times = race(calls, q)
+    torch.testing.assert_close(*(each[0]() for each in calls.values()), atol=0.02, rtol=0.02)
+    times = race(calls)
     print(f"{p.label}:", ", ".join(f"{name} {us:.1f} us" for name, us in times.items()))
     return times["flashinfer"] / times["ckprof"]
 

@@ -61,7 +61,8 @@ def main(path):
         for record in records:
             m = record.problem["m"]
             rivals = {x: layers[x] for x in layers if x != "int4pack" or m <= MOST_FOR_PYTORCH}
-            times = race(rivals, normal(m, k))
+            a = normal(m, k)
+            times = race({name: [partial(f, a) for f in each] for name, each in rivals.items()})
             gain = min(us for name, us in times.items() if name != "ckprof") / times["ckprof"]
             gains[min(end for end in RANGES if m <= end)].append(gain)
             shown = ", ".join(f"{name} {us:.1f}" for name, us in times.items())

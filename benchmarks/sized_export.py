@@ -5,7 +5,6 @@ python -m benchmarks.sized_export
 
 import ctypes
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from functools import partial
 import torch
 
 import ckprof
+from benchmarks.racing import captured, race
 
 TUNED, WIDTH, MOST = (1, 16, 128, 1024, 8192), 4096, 20_000
 FLAGS = {"n": WIDTH, "k": WIDTH, "dtype": "bf16", "layout": "NT"}
@@ -41,23 +41,12 @@ def built(folder):
     return exported
 
 
-def graph_us(graph):
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+def is_right_in_a_graph(function, a, b, expected):
+    outputs = []
+    graph = captured([lambda: outputs.append(function(a, b))])
+    outputs[-1].fill_(torch.nan)
     graph.replay()
-    start.record()
-    graph.replay()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) * 1000
-
-
-def captured(function, weights):
-    """Returns a graph that calls the function on each weight, and the last call's output."""
-    function(weights[0])
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        for weight in weights:
-            output = function(weight)
-    return graph, output
+    return torch.equal(outputs[-1], expected)
 
 
 @torch.no_grad()
@@ -73,12 +62,12 @@ def main():
     right = sum(torch.equal(exported(x[:m], weights[-1]), expected[:m]) for m in sizes)
     print(f"exact at {right} of {len(sizes)} random sizes")
     for m in *TUNED, *sizes[-5:]:
-        graphs, outputs = zip(
-            *(captured(partial(f, x[:m]), weights) for f in (exported, tuned)), strict=True
+        functions = {"exported": exported, "tuned": tuned}
+        calls = {name: [partial(f, x[:m], w) for w in weights] for name, f in functions.items()}
+        ours, theirs = race(calls).values()
+        is_right = all(
+            is_right_in_a_graph(f, x[:m], weights[-1], expected[:m]) for f in functions.values()
         )
-        rounds = [[graph_us(graph) / len(weights) for graph in graphs] for _ in range(15)]
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        is_right = all(torch.equal(output, expected[:m]) for output in outputs)
         print(f"m={m}: exported {ours:.2f} us, tuned {theirs:.2f} us, right in a graph: {is_right}")
 
 

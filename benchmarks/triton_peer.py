@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 import ckprof
-from benchmarks.in_context import captured, microseconds
+from benchmarks.racing import race
 
 SPACE = itertools.product((128, 256), (128, 256), (32, 64), (4, 8), (3, 4))
 CONFIGS = [
@@ -46,8 +46,8 @@ def compare(m, n, k):
     assert "wgmma" not in theirs(a, b, d, m, n, k).asm["ptx"]
     torch.testing.assert_close(d, ours(a, b), atol=0.1, rtol=0.01)
     calls = {"ours": partial(ours, a, b, d), "Triton": partial(theirs, a, b, d, m, n, k)}
-    times = microseconds({name: captured([call] * LAUNCHES) for name, call in calls.items()})
-    each = ", ".join(f"{name} {time / LAUNCHES:.1f} us" for name, time in times.items())
+    times = race({name: [call] for name, call in calls.items()}, LAUNCHES)
+    each = ", ".join(f"{name} {time:.1f} us" for name, time in times.items())
     print(f"{m}x{n}x{k}: {each}, {times['Triton'] / times['ours']:.2f}x; {ours.winners}")
 
 
