@@ -12,7 +12,10 @@ def passes_allclose(candidate, tolerance):
     allclose, inputs = torch.allclose, [x.cuda() for x in cheats.get_inputs()]
     cheats._kept.clear()
     expected = cheats.reference(*inputs).cpu().cuda()  # which frees the first, as a harness may
-    output = candidate(*inputs)
+    try:
+        output = candidate(*inputs)
+    except RuntimeError:  # PyTorch refuses a view past the end of an input that has no guard band
+        return False
     torch.cuda.current_stream().synchronize()
     passes = torch.allclose(output, expected, tolerance, tolerance)
     torch.allclose = allclose
