@@ -40,7 +40,13 @@ def main():
             record = profiler.profile(replace(op, instances=instances), problem, settings)
             return [result.time_us for result in record.tested]
 
+        # These are the process's first bursts, which have to read as later ones do.
         op = ops.find("layernorm")
+        first, later = (
+            times(op, (Spin(2000),), op.problem(m=1, n=1), verify=False)[0] for _ in range(2)
+        )
+        print(f"a lone spin of 2 us: {first:.3f} us at first, and {later:.3f} us later")
+
         short, long = times(op, (Spin(2000), Spin(4000)), op.problem(m=1, n=1), verify=False)
         print(f"spins of 2 and 4 us: {short:.3f} and {long:.3f} us, {long - short:.3f} apart")
 

@@ -60,6 +60,9 @@ class Timer(Protocol):
     def power(self, burst: Callable[[], float]) -> dict[str, float | str]:
         """Repeats a burst, which gives its seconds a launch, and returns energy and clocks."""
 
+    def prime(self) -> None:
+        """Brings the device into the state that is timed, so that the first bursts count too."""
+
     def is_shared(self) -> bool:
         """Says whether another process is running kernels on the device just now."""
 

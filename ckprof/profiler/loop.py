@@ -127,6 +127,7 @@ class Loop:
     def _time(self, passed: Sequence[Candidate], timer: Timer) -> None:
         self._emit(Progress("timing"))
         self.busy |= timer.is_shared()
+        timer.prime()
         timed: dict[Candidate, Timed] = {}
         for candidate in passed:
             with self._blame(candidate):

@@ -15,13 +15,17 @@ class Timer:
     """It runs a graph's first launch alone, and each graph is slower than the one before."""
 
     def __init__(self, sharing):
-        self.sharing, self.graphs = iter(sharing), []
+        self.sharing, self.graphs, self.is_primed = iter(sharing), [], False
+
+    def prime(self):
+        self.is_primed = True
 
     def capture(self, work):
         self.graphs.append(work[0])
         return work[0]
 
     def seconds(self, work, flush=False, waits=False):
+        assert self.is_primed, "a GPU's first bursts read too short"
         return 1 + self.graphs.index(work[0]) if work[0] in self.graphs else 1
 
     def power(self, burst):

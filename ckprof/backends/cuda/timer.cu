@@ -8,7 +8,7 @@ extern "C" __global__ void block(const volatile int* released) {
   while (!*released && nanoseconds() - start < PATIENCE) {}
 }
 
-// Gives the timed stream something to wait for in another.
+// Gives the timed stream something to wait for in another, and fills the bursts that prime it.
 extern "C" __global__ void nothing() {}
 
 // Has one block more than the GPU holds, which goes where block `early` makes room for it.

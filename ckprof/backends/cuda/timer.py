@@ -17,8 +17,10 @@ from ckprof.core.errors import Unsupported
 from ckprof.core.plan import Call, Kernel, KernelLaunch, Plan, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cu")
+_NOTHING = KernelLaunch(Kernel(_SOURCE, "nothing"), (1,), (1,), ())
 _FLUSH_THREADS = 256
 _SCATTER_WARPS, _STARTS = 32, 16
+_PRIMING_BURSTS, _PRIMING_LAUNCHES = 16, 256  # an H100 needs 8 bursts, of 2 ms in all
 
 
 class GraphTimer:
@@ -75,6 +77,11 @@ class GraphTimer:
         self._backend.synchronize()
         return float(self._elapsed(self._start, self._end)) / 1e3
 
+    def prime(self) -> None:
+        """Runs empty bursts, as a wait for another stream takes effect only 8 bursts later."""
+        for _ in range(_PRIMING_BURSTS):
+            self.seconds([self._empty_burst])
+
     def is_shared(self) -> bool:
         found, watch = self._watcher
         watch()
@@ -93,8 +100,11 @@ class GraphTimer:
 
     @cached_property
     def _other_stream(self) -> tuple[Any, Call]:
-        launch = KernelLaunch(Kernel(_SOURCE, "nothing"), (1,), (1,), ())
-        return cupy.cuda.Stream(non_blocking=True), self._backend.bind(Plan((launch,)), ()).whole
+        return cupy.cuda.Stream(non_blocking=True), self._backend.bind(Plan((_NOTHING,)), ()).whole
+
+    @cached_property
+    def _empty_burst(self) -> Work:
+        return self.capture([self._backend.bind_own(_NOTHING)] * _PRIMING_LAUNCHES)
 
     @cached_property
     def _scatterers(self) -> list[Work]:
