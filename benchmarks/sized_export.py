@@ -41,9 +41,11 @@ def built(folder):
     return exported
 
 
-def is_right_in_a_graph(function, a, b, expected):
+def is_right_in_a_graph(calls, expected):
+    """Checks the last call of a second replay, which meets whatever earlier launches have left."""
     outputs = []
-    graph = captured([lambda: outputs.append(function(a, b))])
+    graph = captured([*calls[:-1], lambda: outputs.append(calls[-1]())])
+    graph.replay()
     outputs[-1].fill_(torch.nan)
     graph.replay()
     return torch.equal(outputs[-1], expected)
@@ -65,9 +67,7 @@ def main():
         functions = {"exported": exported, "tuned": tuned}
         calls = {name: [partial(f, x[:m], w) for w in weights] for name, f in functions.items()}
         ours, theirs = race(calls).values()
-        is_right = all(
-            is_right_in_a_graph(f, x[:m], weights[-1], expected[:m]) for f in functions.values()
-        )
+        is_right = all(is_right_in_a_graph(each, expected[:m]) for each in calls.values())
         print(f"m={m}: exported {ours:.2f} us, tuned {theirs:.2f} us, right in a graph: {is_right}")
 
 
