@@ -51,7 +51,9 @@ def print_means(records):
 
 if __name__ == "__main__":
     for path in map(Path, sys.argv[1:]):
-        records = [*map(trimmed, ckprof.read_records(path))]
-        (FOLDER / path.name).write_text("".join(f"{x.to_json()}\n" for x in records))
+        records, stored = [*map(trimmed, ckprof.read_records(path))], FOLDER / path.name
+        if stored.exists() and len(records) < len([*ckprof.read_records(stored)]):
+            sys.exit(f"{path} has fewer problems than {stored}; delete that first to replace it")
+        stored.write_text("".join(f"{x.to_json()}\n" for x in records))
         print(path.stem)
         print_means(records)
